@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from pliant.solvers.device import runtime, synchronize
+from pliant.solvers.runtime.device import runtime, synchronize
 
 
 def time_steps(

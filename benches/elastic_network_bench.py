@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 import pliant
-from pliant.solvers.device import runtime
 from pliant.solvers.molecular import elastic_network as en
+from pliant.solvers.runtime.device import runtime
 
 
 def ellipsoid(n: int) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import pliant
 from pliant.solvers import linalg
-from pliant.solvers.device import runtime, synchronize
+from pliant.solvers.runtime.device import runtime, synchronize
 
 METHODS: dict[str, tuple[dict[str, Any], Callable[[Tensor, Tensor], Tensor]]] = {
     "cholesky": ({"posdef": True}, lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky_ex(a).L)),

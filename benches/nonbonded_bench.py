@@ -11,9 +11,9 @@ from linalg_bench import median_ms
 from torch import Tensor
 
 import pliant
-from pliant.solvers.device import runtime
 from pliant.solvers.molecular import nonbonded
 from pliant.solvers.molecular.neighbors import find_neighbors
+from pliant.solvers.runtime.device import runtime
 
 BY_PAIR = ("pairs", "min_distance", "weights", "symop", "offsets")
 CRYSTAL = ("rotations", "translations", "ortho")

@@ -12,8 +12,8 @@ from common import require_within, time_steps
 
 import pliant
 from pliant.engine.simulation import Options, Simulation
-from pliant.solvers.device import runtime
-from pliant.solvers.features import Optimisations
+from pliant.solvers.model.features import Optimisations
+from pliant.solvers.runtime.device import runtime
 
 
 def run(scene: pliant.Scene, wait: bool = False, **options: Any) -> tuple[float, torch.Tensor]:

@@ -11,7 +11,7 @@ from typing import Any
 from common import require_within, time_steps
 
 import pliant
-from pliant.solvers.device import runtime
+from pliant.solvers.runtime.device import runtime
 
 CELL = 0.01
 WARMUP, STEPS, DT = 5, 10, 2e-3

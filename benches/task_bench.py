@@ -14,7 +14,7 @@ from common import git_sha, time_steps
 
 import pliant
 from pliant.scenes import tasks
-from pliant.solvers.device import synchronize
+from pliant.solvers.runtime.device import synchronize
 
 
 def bare_seconds(task: tasks.Task, actions: torch.Tensor) -> float:

@@ -23,8 +23,8 @@ import torch
 from numpy.typing import NDArray
 
 import pliant
-from pliant.solvers.device import runtime, synchronize
 from pliant.solvers.molecular import three_body
+from pliant.solvers.runtime.device import runtime, synchronize
 
 Floats = NDArray[np.float64]
 SPACING, SHAKE, MASS = 3.18, 0.08, 183.84  # Å, Å, amu: tungsten at about 1,500 K

@@ -10,14 +10,14 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PrivateAttr, model_v
 from pliant._errors import InputError, suggest
 from pliant._files import PathLike
 from pliant._schema import Place, Spec, Vector, problem
-from pliant.engine import yaml_file
-from pliant.engine.atoms import check_time_step, has_atoms, read_atoms
-from pliant.engine.camera import Camera
-from pliant.engine.commands import ACTIONS, Command
-from pliant.engine.entities import AnyEntity, Domain, Emitter, Rigid, Soft
-from pliant.engine.ranges import Ranges
+from pliant.engine.description import yaml_file
+from pliant.engine.description.atoms import check_time_step, has_atoms, read_atoms
+from pliant.engine.description.camera import Camera
+from pliant.engine.description.commands import ACTIONS, Command
+from pliant.engine.description.entities import AnyEntity, Domain, Emitter, Rigid, Soft
+from pliant.engine.description.ranges import Ranges
 from pliant.materials import Material
-from pliant.solvers.features import MAX_SUBSTEPS
+from pliant.solvers.model.features import MAX_SUBSTEPS
 
 if TYPE_CHECKING:
     from pliant.engine.simulation import Simulation
@@ -122,7 +122,7 @@ class Scene(Spec):
             tape_budget=tape_budget,
         )
         if has_atoms(self.entities):
-            from pliant.engine.atom_simulation import AtomSimulation
+            from pliant.engine.atoms.simulation import AtomSimulation
 
             return AtomSimulation(self, options)
         return Simulation(self, options)
@@ -132,7 +132,7 @@ class Scene(Spec):
 
     @classmethod
     def _checked(cls, data: Any, source: yaml_file.Source, folder: Path) -> "Scene":
-        from pliant.engine.assembly import assemble
+        from pliant.engine.assembly.assembly import assemble
 
         scene = source.validate(cls, data)
         scene._source, scene._folder = source, folder

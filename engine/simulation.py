@@ -10,25 +10,25 @@ from pydantic import ConfigDict, Field, PositiveFloat
 
 from pliant._errors import InputError, suggest
 from pliant._schema import Spec
-from pliant.engine import entities
-from pliant.engine.assembly import assemble
-from pliant.engine.batch import Batch
-from pliant.engine.camera import Camera
-from pliant.engine.failures import FailureWatch
-from pliant.engine.output.renderer import Renderer
-from pliant.engine.output.stage import frame_of, stage_of
-from pliant.engine.randomize import Randomizer
-from pliant.engine.rigid_bodies import RigidBody
-from pliant.engine.robots import Robot
-from pliant.engine.saving import Saver
+from pliant.engine.assembly.assembly import assemble
+from pliant.engine.description import entities
+from pliant.engine.description.camera import Camera
+from pliant.engine.drawing.renderer import Renderer
+from pliant.engine.drawing.stage import frame_of, stage_of
+from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.rigid_bodies import RigidBody
+from pliant.engine.entities.robots import Robot
+from pliant.engine.entities.soft_bodies import Emitter, SoftBody
+from pliant.engine.running.failures import FailureWatch
+from pliant.engine.running.randomize import Randomizer
+from pliant.engine.running.script import Player
 from pliant.engine.scene import Scene
-from pliant.engine.script import Player
-from pliant.engine.soft_bodies import Emitter, SoftBody
-from pliant.engine.state import State
-from pliant.engine.values import Columns, Envs, Values
-from pliant.solvers.device import free_bytes, runtime
-from pliant.solvers.features import MAX_SUBSTEPS, PARTICLE, Optimisations
+from pliant.engine.states.saving import Saver
+from pliant.engine.states.state import State
+from pliant.engine.tensors.values import Columns, Envs, Values
+from pliant.solvers.model.features import MAX_SUBSTEPS, PARTICLE, Optimisations
 from pliant.solvers.mpm.substeps import MARGIN
+from pliant.solvers.runtime.device import free_bytes, runtime
 from pliant.solvers.stepping import workspace
 from pliant.solvers.stepping.stepper import Stepper
 

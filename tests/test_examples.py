@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from gradient_cases import slider
 from scenery import box, check, scene, soft
-from test_gradients import slider
 
 from pliant.materials import registry
 

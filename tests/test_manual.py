@@ -11,7 +11,7 @@ import typer
 
 import pliant
 from pliant import cli, specs
-from pliant.engine import yaml_file
+from pliant.engine.description import yaml_file
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,12 +9,12 @@ import torch
 
 from pliant._errors import InputError, optional_module, suggest
 from pliant._files import PathLike, check_writable
-from pliant.engine.camera import Camera
+from pliant.engine.description.camera import Camera
+from pliant.engine.drawing.colors import Painter
+from pliant.engine.drawing.stage import FIELDS, Frame, frame_of, stage_of
 from pliant.engine.output import pictures, recording
-from pliant.engine.output.colors import Painter
 from pliant.engine.output.series import series
-from pliant.engine.output.stage import FIELDS, Frame, frame_of, stage_of
-from pliant.engine.values import Envs, selection
+from pliant.engine.tensors.values import Envs, selection
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -12,10 +12,10 @@ from PIL import GifImagePlugin, Image, ImageDraw
 
 from pliant._errors import optional_module
 from pliant._files import atomic_write
-from pliant.engine.camera import Camera
-from pliant.engine.output.colors import RAMP
-from pliant.engine.output.renderer import Renderer
-from pliant.engine.output.stage import Frame, Stage
+from pliant.engine.description.camera import Camera
+from pliant.engine.drawing.colors import RAMP
+from pliant.engine.drawing.renderer import Renderer
+from pliant.engine.drawing.stage import Frame, Stage
 
 Add = Callable[[Image.Image], None]
 _UNCHANGED = 255  # the transparent entry of a GIF's palette

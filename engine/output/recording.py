@@ -13,7 +13,7 @@ import torch
 
 from pliant._errors import InputError
 from pliant._files import PathLike, atomic_write
-from pliant.engine.output.stage import Cloud, Frame, Stage, Surface
+from pliant.engine.drawing.stage import Cloud, Frame, Stage, Surface
 from pliant.engine.output.staged_file import StagedFile
 
 FORMAT = "pliant-recording"

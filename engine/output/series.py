@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from pliant._files import atomic_write
-from pliant.engine.output.colors import Painter
-from pliant.engine.output.stage import Frame, Stage, placed_vertices
+from pliant.engine.drawing.colors import Painter
+from pliant.engine.drawing.stage import Frame, Stage, placed_vertices
 
 Columns = dict[str, np.ndarray]  # a row for each point; `position` and `color` are always there
 _PLY_NAMES = {"position": ("x", "y", "z"), "velocity": ("vx", "vy", "vz"), "color": ("red", "green", "blue")}

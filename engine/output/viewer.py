@@ -12,12 +12,12 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from pliant._errors import optional_module
-from pliant.engine.camera import Camera
-from pliant.engine.output.colors import FIELD, Painter
+from pliant.engine.description.camera import Camera
+from pliant.engine.drawing.colors import FIELD, Painter
+from pliant.engine.drawing.renderer import aim
+from pliant.engine.drawing.stage import Frame, Stage, frame_of, stage_of
+from pliant.engine.mechanisms.parts import quaternion
 from pliant.engine.output.recording import Recording
-from pliant.engine.output.renderer import aim
-from pliant.engine.output.stage import Frame, Stage, frame_of, stage_of
-from pliant.engine.parts import quaternion
 
 if TYPE_CHECKING:
     from pliant.engine.simulation import Simulation

@@ -6,7 +6,8 @@ import torch
 
 from pliant._errors import InputError, suggest
 from pliant._schema import Vector
-from pliant.engine import entities, quaternions
+from pliant.engine.description import entities
+from pliant.engine.tensors import quaternions
 from pliant.scenes.tasks.task import Task
 
 CONTROLS = ("end_effector", "joint")

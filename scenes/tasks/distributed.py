@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from pliant._errors import InputError
-from pliant.solvers.device import init, runtime
+from pliant.solvers.runtime.device import init, runtime
 
 __all__ = ["Shard", "join"]
 

@@ -8,12 +8,12 @@ import torch
 
 from pliant._errors import InputError, suggest
 from pliant._files import PathLike
-from pliant.engine.atoms import has_atoms
-from pliant.engine.camera import Camera
-from pliant.engine.randomize import Seed
+from pliant.engine.description.atoms import has_atoms
+from pliant.engine.description.camera import Camera
+from pliant.engine.entities.soft_bodies import SoftBody
+from pliant.engine.running.randomize import Seed
 from pliant.engine.scene import Scene
-from pliant.engine.soft_bodies import SoftBody
-from pliant.engine.values import Columns, Envs, Values, as_tensor, selection
+from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, selection
 from pliant.scenes.tasks import forks
 
 SENSORS = ("state", "points", "forces", "depth", "rgb")

@@ -6,8 +6,8 @@ import numpy as np
 
 from pliant._trace import Array, Scalar
 from pliant._trace.maths import array, clamp, floor, largest, maximum, norm, sign, to_int, to_real, unit, where
-from pliant.solvers.environment import Env, switch
-from pliant.solvers.model import Form
+from pliant.solvers.model.environment import Env, switch
+from pliant.solvers.model.records import Form
 
 _UP = array([0.0, 0.0, 1.0])
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pliant._trace import Array, Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, maximum, minimum, to_int, to_real
 from pliant.solvers.coupling.shapes import MAX_LOOKAHEAD, PlacedShape
-from pliant.solvers.environment import Env
-from pliant.solvers.features import GRID_MARGIN, Features
-from pliant.solvers.layout import Layout
-from pliant.solvers.mpm.grid import Stencil
-from pliant.solvers.mpm.soft_body import Chunk
-from pliant.solvers.team import Team
+from pliant.solvers.grid.grid import Stencil
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import GRID_MARGIN, Features
+from pliant.solvers.model.layout import Layout
+from pliant.solvers.particles.soft_body import Chunk
+from pliant.solvers.runtime.team import Team
 
 _EMPTY = array([[2**30] * 3, [0] * 3])
 

@@ -14,9 +14,9 @@ from pliant._trace.maths import IDENTITY, minimum, norm, where, zeros
 from pliant.materials import Material
 from pliant.solvers.coupling.particles import allowed_speed, read_key
 from pliant.solvers.coupling.shapes import SAME_WALL, PlacedShape
-from pliant.solvers.environment import Env
-from pliant.solvers.model import Form, Surface
-from pliant.solvers.mpm.soft_body import SoftBody
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Form, Surface
+from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 
 _OVERHANG = 0.5  # cells by which a node in contact may lie past an edge

@@ -11,10 +11,10 @@ import numpy as np
 from pliant._trace import Array, Scalar, Variable, frozen, when
 from pliant._trace.maths import array, clamp, maximum, minimum, sign, to_int, to_long, where, zeros
 from pliant.solvers.coupling.shapes import MAX_LOOKAHEAD, STICKY_REACH, WALL_REACH, PlacedShape, main_axis
-from pliant.solvers.environment import Env
-from pliant.solvers.model import UNLIMITED, Form, Surface
-from pliant.solvers.mpm.grid import Stencil, Steps
-from pliant.solvers.mpm.soft_body import SoftBody
+from pliant.solvers.grid.grid import Stencil, Steps
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import UNLIMITED, Form, Surface
+from pliant.solvers.particles.soft_body import SoftBody
 
 CLOSEST = 0.4  # radii: a particle's centre is never let nearer to a surface
 _SLOT_BITS = 27

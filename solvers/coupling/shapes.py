@@ -7,9 +7,9 @@ import numpy as np
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, every, less, maximum, minimum, norm, to_int, where, zeros
 from pliant.solvers.coupling.distance import signed_distance
-from pliant.solvers.environment import Env
-from pliant.solvers.features import LINK_SUMS
-from pliant.solvers.model import UNLIMITED, Form, Surface
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import LINK_SUMS
+from pliant.solvers.model.records import UNLIMITED, Form, Surface
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from pliant._trace import Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import minimum
-from pliant.solvers.arrays import MAX_ELEMENTS
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import each, kernel, non_finite
 from pliant.solvers.linalg.factorizations import ESTIMATE_ROUNDS, start_vector
 from pliant.solvers.linalg.report import Span, Status, verdict
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each, kernel, non_finite
 
 _ADDRESSABLE = MAX_ELEMENTS  # torch looks through arrays that are too large for a kernel
 _PART_READ = {"triangular": "upper", "cholesky": "lower"}

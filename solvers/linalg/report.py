@@ -9,8 +9,8 @@ import torch
 from pliant._errors import InputError
 from pliant._trace import Scalar, Variable
 from pliant._trace.maths import maximum, minimum, where
-from pliant.solvers.arrays import Array
-from pliant.solvers.launch import non_finite
+from pliant.solvers.runtime.arrays import Array
+from pliant.solvers.runtime.launch import non_finite
 
 
 class Status(IntEnum):

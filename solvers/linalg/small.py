@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pliant._trace import Memory, Scalar, Variable, loop
 from pliant._trace.maths import where, zeros
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import each, kernel, non_finite
 from pliant.solvers.linalg.cholesky import indices
 from pliant.solvers.linalg.factorizations import LU, QR, Cholesky, Triangular, View
 from pliant.solvers.linalg.report import Span, verdict
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each, kernel, non_finite
 
 MAX_SIDE = 32
 MAX_RIGHT_SIDES = 64

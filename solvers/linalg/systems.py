@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError, suggest
-from pliant.solvers.arrays import MAX_ELEMENTS, Array, as_real, check_memory, kind_of, type_name
-from pliant.solvers.device import synchronize
 from pliant.solvers.linalg import small
 from pliant.solvers.linalg.large import LargeSystems, with_exact_rcond
 from pliant.solvers.linalg.report import Result, Status, failure
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_memory, kind_of, type_name
+from pliant.solvers.runtime.device import synchronize
 
 _RCOND_MODES = ("estimate", "exact", "diagonal")
 _SLAB = MAX_ELEMENTS  # the most numbers that one launch addresses

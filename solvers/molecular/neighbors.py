@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory
-from pliant.solvers.launch import guarded
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory
+from pliant.solvers.runtime.launch import guarded
 
 __all__ = ["Neighbors", "find_neighbors"]
 

@@ -4,8 +4,8 @@ import math
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import IDENTITY, array, clamp, cos, cross, floor, minimum, sin, sqrt, to_int, unit, where
-from pliant.solvers.environment import Env
-from pliant.solvers.features import MAX_BIRTHS
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import MAX_BIRTHS
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
 

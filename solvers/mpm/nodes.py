@@ -3,9 +3,9 @@
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import maximum, minimum, norm, some, unit, zeros
 from pliant.solvers.coupling import nodes as contact
-from pliant.solvers.environment import Env
-from pliant.solvers.model import Failure
-from pliant.solvers.mpm.grid import MASS
+from pliant.solvers.grid.grid import MASS
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Failure
 
 # Two bodies that just touch have their centres of mass at a node about this far apart, in cells.
 _TOUCHING = 0.9

@@ -3,10 +3,10 @@
 from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import clamp, every, largest, maximum, minimum, norm, sqrt, to_int, where
 from pliant.materials import Deformation, Material
-from pliant.solvers.environment import Env
-from pliant.solvers.features import MAX_SUBSTEPS
-from pliant.solvers.model import UNLIMITED, Failure, Form
-from pliant.solvers.mpm.soft_body import SoftBody
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import MAX_SUBSTEPS
+from pliant.solvers.model.records import UNLIMITED, Failure, Form
+from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist
 

@@ -9,11 +9,11 @@ import numpy as np
 from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import array, clamp, every, largest, side_by_side, zeros
 from pliant.solvers.coupling import particles as contact
-from pliant.solvers.environment import Env
-from pliant.solvers.model import Failure
-from pliant.solvers.mpm.grid import MASS, Stencil, Steps
-from pliant.solvers.mpm.soft_body import SoftBody
+from pliant.solvers.grid.grid import MASS, Stencil, Steps
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Failure
 from pliant.solvers.mpm.window import Window
+from pliant.solvers.particles.soft_body import SoftBody
 
 _MIDDLE = (1, 1, 1)
 _MAX_TRAVEL = 2.0  # cells a substep; the fixed-point sums hold a little more

@@ -5,10 +5,10 @@ from functools import partial
 
 from pliant._trace import Array, Memory, Scalar, backward, when
 from pliant._trace.maths import array, clamp, every, to_int
-from pliant.solvers.environment import Env
-from pliant.solvers.mpm.grid import MASS, Steps, Storage
-from pliant.solvers.mpm.soft_body import Chunk
-from pliant.solvers.team import Team
+from pliant.solvers.grid.grid import MASS, Steps, Storage
+from pliant.solvers.model.environment import Env
+from pliant.solvers.particles.soft_body import Chunk
+from pliant.solvers.runtime.team import Team
 
 _BYTES = 35_000  # of a GPU team's 48 KiB
 

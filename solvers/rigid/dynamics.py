@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import IDENTITY, where, zeros
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import Features
-from pliant.solvers.model import Joint
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.records import Joint
 from pliant.solvers.rigid import spatial
 
 

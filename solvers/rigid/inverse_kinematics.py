@@ -4,9 +4,9 @@ import numpy as np
 
 from pliant._trace import Array, Memory, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import clamp, floor, maximum, minimum, norm, unit, where, zeros
-from pliant.solvers.environment import Env
 from pliant.solvers.linalg import cholesky
-from pliant.solvers.model import UNLIMITED, Joint
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import UNLIMITED, Joint
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import chain, dof_motion, local_pose
 

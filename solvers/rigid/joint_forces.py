@@ -7,8 +7,8 @@ from typing import Protocol
 
 from pliant._trace import Scalar, loop
 from pliant._trace.maths import clamp, maximum, minimum, where
-from pliant.solvers.environment import Env
-from pliant.solvers.model import Failure, Mode
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Failure, Mode
 
 RIGIDITY = 1e3  # a constraint's damper, as a multiple of the inertia that it acts on, over the substep
 RECOVERY = 0.2  # the part of a constraint's error that one substep removes

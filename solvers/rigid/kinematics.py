@@ -9,9 +9,9 @@ from typing import Any
 
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, cos, cross, sin, unit, where, zeros
-from pliant.solvers.environment import Env, Phase, switch
-from pliant.solvers.features import UNROLLED_DOFS, Features
-from pliant.solvers.model import Failure, Joint
+from pliant.solvers.model.environment import Env, Phase, switch
+from pliant.solvers.model.features import UNROLLED_DOFS, Features
+from pliant.solvers.model.records import Failure, Joint
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.spatial import join
 

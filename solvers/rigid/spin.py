@@ -6,9 +6,9 @@ a collision has set spinning runs away. For a body with no joints below it, the 
 
 from pliant._trace import Array, Scalar, when
 from pliant._trace.maths import array, cross, cross_matrix, determinant, minimum
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import Features
-from pliant.solvers.model import Joint
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.records import Joint
 
 
 def phases(features: Features) -> list[Phase]:

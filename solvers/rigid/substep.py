@@ -10,10 +10,10 @@ from typing import Any
 
 from pliant._trace import Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import TINY, array, constant, largest, maximum, minimum, tangent, where, zeros
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import UNROLLED_DOFS, Features
 from pliant.solvers.linalg import cholesky
 from pliant.solvers.linalg.factorizations import LU
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import UNROLLED_DOFS, Features
 from pliant.solvers.rigid import joint_forces, spatial
 from pliant.solvers.rigid.contact import forces as contact
 from pliant.solvers.rigid.dynamics import moved_links

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pliant._trace import Memory, Scalar
-from pliant.solvers.environment import Env, State
-from pliant.solvers.features import LINK_SUMS, Features
-from pliant.solvers.layout import Constants, Table, padded
-from pliant.solvers.mpm.grid import Grid
+from pliant.solvers.grid.grid import Grid
+from pliant.solvers.model.environment import Env, State
+from pliant.solvers.model.features import LINK_SUMS, Features
+from pliant.solvers.model.layout import Constants, Table, padded
 from pliant.solvers.stepping.schedule import Schedule
 
 

@@ -5,14 +5,14 @@ from functools import partial
 
 from pliant._trace import Memory, Scalar, frozen, shared_memory, when
 from pliant.solvers.coupling.neighbourhood import Neighbourhood
-from pliant.solvers.environment import Env
-from pliant.solvers.features import Features
-from pliant.solvers.layout import padded
-from pliant.solvers.mpm.soft_body import Chunk, SoftBody
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.layout import padded
 from pliant.solvers.mpm.window import Window
+from pliant.solvers.particles.soft_body import Chunk, SoftBody
+from pliant.solvers.runtime.team import Team
 from pliant.solvers.stepping.schedule import Schedule
 from pliant.solvers.stepping.stages import Access, ParticlePhase, trace
-from pliant.solvers.team import Team
 
 
 def team_memory(features: Features, schedule: Schedule) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
 from pliant._trace.maths import array, minimum
-from pliant.solvers.environment import Env
+from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import inverse_kinematics
 from pliant.solvers.stepping import stages
 from pliant.solvers.stepping.binding import Program, bind

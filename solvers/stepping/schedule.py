@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from pliant._errors import InputError, suggest
-from pliant.solvers.device import runtime
-from pliant.solvers.features import Features, World
-from pliant.solvers.mpm.grid import Storage
+from pliant.solvers.grid.grid import Storage
+from pliant.solvers.model.features import Features, World
+from pliant.solvers.runtime.device import runtime
 
 NAMES = ("auto", "per_environment", "chunked")
 _GPU_LANES = 256

@@ -8,10 +8,10 @@ from itertools import takewhile
 from pliant._trace import Scalar, backward, frozen, loop
 from pliant._trace.maths import maximum
 from pliant.solvers.coupling import particles, shapes
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import LINK_SUMS, Features
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import LINK_SUMS, Features
 from pliant.solvers.mpm import emitters, nodes, substeps, transfer
-from pliant.solvers.mpm.soft_body import SoftBody
+from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import dynamics, kinematics, spin
 from pliant.solvers.rigid import substep as joints
 from pliant.solvers.rigid.contact import detection

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from pliant.solvers.device import runtime
-from pliant.solvers.features import MAX_SUBSTEPS, Optimisations, describe
-from pliant.solvers.model import Model
-from pliant.solvers.mpm.ordering import Sorter
+from pliant.solvers.model.features import MAX_SUBSTEPS, Optimisations, describe
+from pliant.solvers.model.records import Model
+from pliant.solvers.particles.ordering import Sorter
+from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping import schedule, workspace
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.kernels import kernel

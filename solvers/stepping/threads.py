@@ -8,13 +8,13 @@ from typing import Any
 
 from pliant._trace import Scalar, loop, shared_memory, teams, when
 from pliant._trace.maths import minimum
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.layout import Layout, Table
-from pliant.solvers.mpm.soft_body import Chunk
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.layout import Layout, Table
+from pliant.solvers.particles.soft_body import Chunk
+from pliant.solvers.runtime.team import Team
 from pliant.solvers.stepping.binding import Program, bind
 from pliant.solvers.stepping.chunks import ChunkWorker, team_memory
 from pliant.solvers.stepping.stages import ParticlePhase, Stage, trace
-from pliant.solvers.team import Team
 
 _SHARED_BYTES = 47 * 1024
 Gate = Callable[[Env], Scalar]  # whether an environment takes part

@@ -6,9 +6,9 @@ import torch
 
 from pliant._errors import InputError
 from pliant._trace.memory import MAX_ELEMENTS
-from pliant.solvers.device import free_bytes, runtime
-from pliant.solvers.features import LINK_SUMS, World
-from pliant.solvers.layout import padded
+from pliant.solvers.model.features import LINK_SUMS, World
+from pliant.solvers.model.layout import padded
+from pliant.solvers.runtime.device import free_bytes, runtime
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.chunks import team_memory
 

@@ -19,13 +19,13 @@ if os.name == "posix" and not os.environ.keys() & {"HOME", "XDG_CACHE_HOME"}:
 
 if TYPE_CHECKING:
     from pliant import materials, scenes, specs
-    from pliant.engine.camera import Camera
+    from pliant.engine.description.camera import Camera
     from pliant.engine.output.outputs import Recorder
     from pliant.engine.output.recording import Recording
     from pliant.engine.scene import Scene
     from pliant.engine.simulation import Simulation
-    from pliant.engine.state import State
-    from pliant.solvers.device import init
+    from pliant.engine.states.state import State
+    from pliant.solvers.runtime.device import init
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,13 +45,13 @@ __all__ = [
 
 # Imported on first use, so that `pliant --help` answers at once.
 _HOMES = {
-    "init": "pliant.solvers.device",
-    "Camera": "pliant.engine.camera",
+    "init": "pliant.solvers.runtime.device",
+    "Camera": "pliant.engine.description.camera",
     "Recorder": "pliant.engine.output.outputs",
     "Recording": "pliant.engine.output.recording",
     "Scene": "pliant.engine.scene",
     "Simulation": "pliant.engine.simulation",
-    "State": "pliant.engine.state",
+    "State": "pliant.engine.states.state",
 }
 
 

@@ -1,10 +1,10 @@
 """The parts of a scene file as Python classes. Each takes the file's keys, and may stand wherever its mapping may."""
 
-from pliant.engine.atoms import Atoms
-from pliant.engine.commands import Command, Control, Move, Wave
-from pliant.engine.entities import Domain, Emitter, Gains, Pin, Reach, Rigid, Robot, Sink, Soft
-from pliant.engine.geometry import Box, Capsule, Cylinder, Mesh, Plane, Sphere
-from pliant.engine.ranges import Ranges
+from pliant.engine.description.atoms import Atoms
+from pliant.engine.description.commands import Command, Control, Move, Wave
+from pliant.engine.description.entities import Domain, Emitter, Gains, Pin, Reach, Rigid, Robot, Sink, Soft
+from pliant.engine.description.ranges import Ranges
+from pliant.engine.geometry.shapes import Box, Capsule, Cylinder, Mesh, Plane, Sphere
 
 __all__ = [
     "Atoms",

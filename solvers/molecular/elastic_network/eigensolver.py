@@ -15,9 +15,9 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant._trace import Memory, Variable, loop
 from pliant._trace.maths import array
-from pliant.solvers.arrays import MAX_ELEMENTS, check_memory
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import each, kernel
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each, kernel
 
 _WIDTH = 16  # vectors are multiplied in groups of this many, to fill the CPU's vector registers
 _MAX_ROUNDS = 400

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import Array, Kind, as_real, check_finite, kind_of
 from pliant.solvers.molecular.elastic_network.nodes import Nodes
 from pliant.solvers.molecular.elastic_network.normal_modes import Modes
 from pliant.solvers.molecular.elastic_network.response import weighted_responses
+from pliant.solvers.runtime.arrays import Array, Kind, as_real, check_finite, kind_of
 
 Group = Iterable[int | str]
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant._trace import Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, exp, log
-from pliant.solvers.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory, kind_of
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import each, kernel, non_finite
 from pliant.solvers.molecular.neighbors import find_neighbors, squared_limit
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each, kernel, non_finite
 
 _SLAB = MAX_ELEMENTS  # the most entries that one launch addresses
 _UPPER = np.triu_indices(3)

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import Array, Kind, as_real, check_finite, check_memory, kind_of
 from pliant.solvers.molecular.elastic_network.eigensolver import SparseHessian
+from pliant.solvers.runtime.arrays import Array, Kind, as_real, check_finite, check_memory, kind_of
 
 Rigid = int | Literal["auto"]
 

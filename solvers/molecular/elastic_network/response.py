@@ -11,10 +11,10 @@ from torch import Tensor
 from pliant._errors import InputError, suggest
 from pliant._trace import Memory, Scalar
 from pliant._trace.maths import array, sqrt, where, zeros
-from pliant.solvers.arrays import MAX_ELEMENTS, Array, as_real, check_finite, check_memory, kind_of
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import each, kernel
 from pliant.solvers.molecular.elastic_network.normal_modes import Modes
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each, kernel
 
 _KINDS = ("directional", "block_norm", "force")
 _NORMALIZATIONS = ("none", "sum", "mean")

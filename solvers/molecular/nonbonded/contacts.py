@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import MAX_ELEMENTS, Array, as_integers, as_points, as_real, check_finite, kind_of
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import kernel
 from pliant.solvers.molecular.nonbonded.kernels import Variant, repulsion, worker_count
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_integers, as_points, as_real, check_finite, kind_of
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import kernel
 
 Setting = float | Tensor
 

@@ -22,7 +22,7 @@ import torch
 
 from pliant._trace import Array, Memory, Scalar, Variable, loop, teams, when
 from pliant._trace.maths import array, exp, log, minimum, sqrt, where
-from pliant.solvers.launch import non_finite, workers
+from pliant.solvers.runtime.launch import non_finite, workers
 
 _GPU_TEAMS = 1024
 _SOFTENING = 1e-8  # [Å²] under the root, so that coincident atoms have a gradient

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import as_integers, as_real
 from pliant.solvers.molecular.nonbonded.chemistry import within_bonds
 from pliant.solvers.molecular.nonbonded.restraints import Restraints
+from pliant.solvers.runtime.arrays import as_integers, as_real
 
 _DISTANCE_SIGMAS = (0.02, 0.04, 0.15)  # [Å] across one, two and three bonds: lengths, angles and torsions
 _ROUND = 25  # optimiser steps between checks of the pair list

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from pliant._errors import InputError
 from pliant._files import PathLike
-from pliant.solvers.arrays import Array, as_integers, as_points, as_real, check_finite, check_memory
 from pliant.solvers.molecular.neighbors import find_neighbors
 from pliant.solvers.molecular.nonbonded import chemistry
 from pliant.solvers.molecular.nonbonded.contacts import Contacts
 from pliant.solvers.molecular.structure import Structure, read_structure
+from pliant.solvers.runtime.arrays import Array, as_integers, as_points, as_real, check_finite, check_memory
 
 _SPECIAL_POSITION = 0.8  # an atom this close to its own image [Å] lies on a symmetry element
 

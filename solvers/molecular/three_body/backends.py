@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from pliant._errors import InputError
-from pliant.solvers.device import init, runtime
+from pliant.solvers.runtime.device import init, runtime
 
 _BACKENDS = ("auto", "taichi", "reference")
 _DEVICES = ("auto", "cpu", "cuda", "gpu")

@@ -10,8 +10,6 @@ import taichi as ti
 import torch
 from torch import Tensor
 
-from pliant.solvers.arrays import TAICHI_TYPES
-from pliant.solvers.launch import guarded
 from pliant.solvers.molecular.three_body.buckets import Buckets
 from pliant.solvers.molecular.three_body.geometry import (
     END_PAIR,
@@ -33,6 +31,8 @@ from pliant.solvers.molecular.three_body.geometry import (
 )
 from pliant.solvers.molecular.three_body.splines import Integers
 from pliant.solvers.molecular.three_body.tables import Tables
+from pliant.solvers.runtime.arrays import TAICHI_TYPES
+from pliant.solvers.runtime.launch import guarded
 
 _PARTIAL_SUMS = 64  # of the gradient in the coefficients
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import MAX_ELEMENTS, check_memory
-from pliant.solvers.device import runtime
-from pliant.solvers.launch import guarded
 from pliant.solvers.molecular.neighbors import find_neighbors
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Layout
 from pliant.solvers.molecular.three_body.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES, Arr, Rows
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import guarded
 
 MAX_LEGS_AN_ATOM = 1000  # dense matter has under 100; the work grows with the square
 _MAX_PAIRS = MAX_ELEMENTS // 4

@@ -12,11 +12,11 @@ from scipy import constants
 from torch import Tensor
 
 from pliant._errors import InputError, optional_module
-from pliant.solvers.arrays import Array, as_real
-from pliant.solvers.launch import guarded
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numbers
 from pliant.solvers.molecular.three_body.geometry import Arr
 from pliant.solvers.molecular.three_body.potential import Potential
+from pliant.solvers.runtime.arrays import Array, as_real
+from pliant.solvers.runtime.launch import guarded
 
 BOLTZMANN = constants.k / constants.e  # eV/K
 MAX_TRAVEL = 1.0  # Å in one step; a replica that goes further has blown up

@@ -4,8 +4,6 @@
 import taichi as ti
 from torch import Tensor
 
-from pliant.solvers.arrays import TAICHI_TYPES
-from pliant.solvers.launch import guarded
 from pliant.solvers.molecular.three_body.buckets import Buckets
 from pliant.solvers.molecular.three_body.geometry import (
     END_PAIR,
@@ -26,6 +24,8 @@ from pliant.solvers.molecular.three_body.geometry import (
     triplet_block,
 )
 from pliant.solvers.molecular.three_body.tables import Polynomials, Tables
+from pliant.solvers.runtime.arrays import TAICHI_TYPES
+from pliant.solvers.runtime.launch import guarded
 
 # A leg's row of scratch starts with its vector. Whole numbers here are small enough for float32.
 _LENGTH, _INTERVAL, _OFFSET = 3, 4, 5  # r_ik, and where it lies on its axis

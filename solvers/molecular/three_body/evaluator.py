@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of
 from pliant.solvers.molecular.three_body.backends import requested_backend, select
 from pliant.solvers.molecular.three_body.buckets import Buckets, build_buckets
 from pliant.solvers.molecular.three_body.elements import atomic_number
 from pliant.solvers.molecular.three_body.frames import Layout
 from pliant.solvers.molecular.three_body.splines import Integers
 from pliant.solvers.molecular.three_body.terms import ENERGY, FORCE, VIRIAL, Terms, sum_by_frame
+from pliant.solvers.runtime.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of
 
 if TYPE_CHECKING:
     from pliant.solvers.molecular.three_body.potential import Potential

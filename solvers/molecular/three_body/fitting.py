@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers import device as device_layer
 from pliant.solvers import linalg
-from pliant.solvers.arrays import check_memory
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Frames
 from pliant.solvers.molecular.three_body.loss import Progress, Targets, check_data, penalty, shares
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.molecular.three_body.runtime import FitRuntime, Pipeline, configure_fit
 from pliant.solvers.molecular.three_body.settings import LossSettings, Regularisation
+from pliant.solvers.runtime import device as device_layer
+from pliant.solvers.runtime.arrays import check_memory
 
 MAX_FIT_COEFFICIENTS = 40_000
 

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from pliant._errors import InputError
 from pliant._files import PathLike
-from pliant.solvers.arrays import MAX_ELEMENTS, check_memory
-from pliant.solvers.device import runtime
 from pliant.solvers.molecular.three_body import basis_kernels, reference
 from pliant.solvers.molecular.three_body.backends import Backend, requested_backend, select
 from pliant.solvers.molecular.three_body.basis import Basis
@@ -18,6 +16,8 @@ from pliant.solvers.molecular.three_body.buckets import Buckets, build_buckets
 from pliant.solvers.molecular.three_body.cache import Cache
 from pliant.solvers.molecular.three_body.frames import Frames, frame_name
 from pliant.solvers.molecular.three_body.tables import tables
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
+from pliant.solvers.runtime.device import runtime
 
 _FEATURES_A_BATCH = 2**23
 _ATOMS_A_BATCH = (256, 8192)

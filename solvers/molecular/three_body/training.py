@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pliant._errors import InputError, SimulationError
 from pliant._files import PathLike, check_writable
-from pliant.solvers.arrays import check_memory
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.cache import content_hash
 from pliant.solvers.molecular.three_body.checkpoint import Checkpoint
@@ -21,6 +20,7 @@ from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.molecular.three_body.runtime import Pipeline, TrainingRuntime, configure_training
 from pliant.solvers.molecular.three_body.settings import LossSettings, OptimizerSettings, Regularisation
 from pliant.solvers.molecular.three_body.terms import ENERGY, FORCE, Terms, sum_by_frame
+from pliant.solvers.runtime.arrays import check_memory
 
 MAX_DENSE_BYTES = 2**31  # "auto" keeps the features of all frames up to this size
 _LBFGS_GAIN = 2.0**30  # torch's L-BFGS ignores curvature below a fixed 1e-10, which a loss near 0.01 soon reaches

@@ -5,8 +5,8 @@ from typing import Any
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import TINY, array, clamp, cross, maximum, minimum, norm, sign, unit, where, zeros
-from pliant.solvers.environment import Env
-from pliant.solvers.model import UNLIMITED, Form
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import UNLIMITED, Form
 from pliant.solvers.rigid.spatial import join
 
 _CLEARANCE = 0.02  # of the smaller shape's size: nearer than this, rounding blurs the line between nearest points

@@ -4,9 +4,9 @@ import numpy as np
 
 from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import array, largest, norm, where
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import Features
-from pliant.solvers.model import Failure
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.records import Failure
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact import forces, manifold, sensitivity
 from pliant.solvers.rigid.contact.convex import Convex, Separation, hull

@@ -25,8 +25,8 @@ from pliant._trace.maths import (
     where,
     zeros,
 )
-from pliant.solvers.environment import Env, Phase
-from pliant.solvers.features import Features
+from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.features import Features
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact.convex import hull
 from pliant.solvers.rigid.joint_forces import System

@@ -9,10 +9,10 @@ from enum import IntEnum
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, cross, largest, maximum, norm, sign, unit, where, zeros
-from pliant.solvers.environment import Env
-from pliant.solvers.model import UNLIMITED
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.hulls import POINTS
+from pliant.solvers.model.records import UNLIMITED
 from pliant.solvers.rigid.contact.convex import Convex
-from pliant.solvers.rigid.contact.tables import POINTS
 
 UPRIGHT = 1e-2  # rad: a cylinder tilted by less than this stands on its cap, not on a point of its rim
 _SQUARE = 2e-3  # rad: a face or an edge this close to square with the normal counts as square

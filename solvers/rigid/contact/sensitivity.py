@@ -7,8 +7,8 @@ import numpy as np
 
 from pliant._trace import Array, Scalar, loop
 from pliant._trace.maths import IDENTITY, array, constant, cross, maximum, norm, tangent, unit, where, zeros
-from pliant.solvers.environment import Env
-from pliant.solvers.model import Form
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Form
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact.convex import hull
 from pliant.solvers.rigid.contact.manifold import UPRIGHT, Kind

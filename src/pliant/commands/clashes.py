@@ -32,9 +32,9 @@ def clashes(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Report a structure's nonbonded energy and worst overlaps, symmetry mates included."""
-    from pliant.solvers.device import init
     from pliant.solvers.molecular import nonbonded
     from pliant.solvers.molecular.structure import check_structure_path
+    from pliant.solvers.runtime.device import init
 
     if relax is not None:
         check_structure_path(relax)

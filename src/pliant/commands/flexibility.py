@@ -40,9 +40,9 @@ def flexibility(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compute each residue's dynamic flexibility index (DFI) from an elastic network."""
-    from pliant.solvers.device import init
     from pliant.solvers.molecular import elastic_network as network
     from pliant.solvers.molecular.structure import check_structure_path
+    from pliant.solvers.runtime.device import init
 
     if kind not in ("directional", "block_norm"):
         raise InputError(f"--kind is {kind!r}. Give directional or block_norm.")

@@ -147,7 +147,7 @@ class _Job:
     """What `fit` and `train` share. Every input and output is checked before the long work starts."""
 
     def __init__(self, frames: Path, settings: Path, out: Path, test: Path | None, plot: Path | None) -> None:
-        from pliant.engine import yaml_file
+        from pliant.engine.description import yaml_file
         from pliant.solvers.molecular.three_body import read_xyz
         from pliant.solvers.molecular.three_body.settings import SettingsFile
 

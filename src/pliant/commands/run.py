@@ -14,11 +14,11 @@ from pliant.commands.interrupts import EXIT_STATUS, Interrupts, interrupts
 from pliant.commands.scenes import AsJson, Device, SceneArgument, open_scene, report
 
 if TYPE_CHECKING:
-    from pliant.engine.camera import Camera
+    from pliant.engine.description.camera import Camera
     from pliant.engine.output.outputs import Recorder
     from pliant.engine.scene import Scene
     from pliant.engine.simulation import Simulation
-    from pliant.engine.state import State
+    from pliant.engine.states.state import State
 
 ColorBy = Annotated[str | None, typer.Option(help="body, speed or stress. By default, as the scene's camera says.")]
 _OUT = "A file to write: .png, .gif, .mp4, .h5, .vtk, .ply or .state. May repeat."
@@ -96,7 +96,7 @@ def camera_with(camera: "Camera", size: str | None, color_by: str | None) -> "Ca
 
 def steps_per_frame(scene: "Scene", fps: float) -> int:
     """For real time; but the scene lasts at least 10 frames, and atoms, which have no real time, last 100."""
-    from pliant.engine.atoms import has_atoms
+    from pliant.engine.description.atoms import has_atoms
 
     count = scene.steps // 100 if has_atoms(scene.entities) else min(round(1 / (fps * scene.dt)), scene.steps // 10)
     return max(count, 1)
@@ -104,7 +104,7 @@ def steps_per_frame(scene: "Scene", fps: float) -> int:
 
 def _read_state(path: Path, scene: "Scene") -> "State":
     from pliant.engine.output.outputs import kind_of
-    from pliant.engine.saving import check_same_scene
+    from pliant.engine.states.saving import check_same_scene
 
     if kind_of(path) == "recording":
         raise InputError(f"{path}: a run cannot go on from a recording. Write a state, with --out FILE.state.")
@@ -119,7 +119,7 @@ def _advance(
     """The steps taken, and the milliseconds that each took without its outputs."""
     from tqdm import tqdm
 
-    from pliant.solvers.device import synchronize
+    from pliant.solvers.runtime.device import synchronize
 
     with tqdm(total=len(steps), unit="step", desc="compiling") as bar:
         if steps:

@@ -49,14 +49,14 @@ def scenes(as_json: AsJson = False) -> None:
 
 def schema(as_json: AsJson = True) -> None:
     """Print the JSON Schema of scene files."""
-    from pliant.engine.json_schema import scene_schema
+    from pliant.engine.description.json_schema import scene_schema
 
     print(json.dumps(scene_schema(), indent=2))
 
 
 def info(device: Device = "auto", as_json: AsJson = False) -> None:
     """Show the device and the versions in use."""
-    from pliant.solvers.device import runtime
+    from pliant.solvers.runtime.device import runtime
 
     pliant.init(device)
     versions = {"pliant": pliant.__version__, "python": platform.python_version()}

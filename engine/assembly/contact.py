@@ -1,0 +1,99 @@
+"""Adds to an `Assembly` the rigid shapes that can touch each other, and the pairs that they form."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.geometry.hulls import polytope
+from pliant.engine.geometry.shapes import Plane, Solid
+from pliant.engine.mechanisms.parts import Collider, Part
+from pliant.solvers.model.hulls import Geometry, Hull, Sizes
+from pliant.solvers.model.records import Form, Joint, Model
+
+MAX_COLLIDERS = 4096
+MAX_PAIRS = 2**18
+
+
+def add_contact(assembly: Assembly, outline_only: bool) -> None:
+    model, geometry = assembly.model, assembly.model.contact
+    parts = [part for mechanism in assembly.mechanisms.values() for part in mechanism.parts]
+    shapes = [(part, collider) for part in parts for collider in part.colliders]
+    if not any(part.link.movable for part, _ in shapes):
+        return
+    if len(shapes) > MAX_COLLIDERS:
+        raise assembly.error(("entities",), f"have {len(shapes):,} rigid shapes, past the limit of {MAX_COLLIDERS:,}.")
+    shapes.sort(key=lambda shape: -_bound(shape[1].geometry))  # the larger shape of a pair comes first
+    allowed = _allowed(assembly, parts, shapes)
+    used = np.flatnonzero(allowed.any(0))
+    shapes, pairs = [shapes[k] for k in used], np.argwhere(np.triu(allowed[np.ix_(used, used)])).tolist()
+    if len(pairs) > MAX_PAIRS:
+        advice = "Use fewer shapes, or keep some apart with `contype` and `conaffinity` in the robot's file."
+        message = f"have {len(pairs):,} pairs of rigid shapes that may touch, past the limit of {MAX_PAIRS:,}. {advice}"
+        raise assembly.error(("entities",), message)
+    if outline_only or not pairs:
+        return
+
+    templates: dict[int, Hull] = {}
+    for part, collider in shapes:
+        if id(collider.geometry) not in templates:
+            templates[id(collider.geometry)] = _add_polytope(geometry, collider.geometry)
+        hull = replace(templates[id(collider.geometry)], link=part.index, owner=assembly.owners[part.entity])
+        geometry.hulls.append(replace(hull, position=collider.position * 1.0, orientation=collider.orientation * 1.0))
+    chains = [set(model.chain(hull.link)) for hull in geometry.hulls]
+    geometry.pairs = [(a, b, len(chains[a] & chains[b])) for a, b in pairs]
+    geometry.sizes = Sizes(
+        hulls=len(shapes),
+        pairs=len(pairs),
+        capacity=min(len(pairs), assembly.scene.max_contacts or _likely_contacts(model)),
+        cylinders=any(hull.form == Form.CYLINDER for hull in geometry.hulls),
+        solid_pairs=any(geometry.hulls[a].form != Form.PLANE for a, _ in pairs),
+    )
+
+
+def _likely_contacts(model: Model) -> int:
+    """Enough for free boxes packed in a block, where each has 26 neighbours."""
+    moving = sum(model.links[hull.link].movable for hull in model.contact.hulls)
+    return 16 + 3 * moving + 10 * sum(link.joint == Joint.FREE for link in model.links)
+
+
+def _allowed(assembly: Assembly, parts: list[Part], shapes: list[tuple[Part, Collider]]) -> np.ndarray:
+    """Which shapes may touch which: a symmetric matrix of booleans."""
+    links = assembly.model.links
+    named = {part.index for part in parts if part.name}
+    body, parent = np.zeros((2, len(links)), int)  # by link: its welded body, and that one's parent
+    for index, link in enumerate(links[1:], 1):
+        if Joint(link.joint).dofs == 0:
+            body[index], parent[index] = body[link.parent], parent[link.parent]
+        else:  # the links above the last of a body with several joints have no name
+            body[index], parent[index] = index, body[link.parent] if link.parent in named else parent[link.parent]
+    apart = (body[:, None] == body) | ((parent[:, None] == body) & (body != 0))
+    for mechanism in assembly.mechanisms.values():
+        for first, second in mechanism.excluded:
+            apart[first.index, second.index] = True
+    movable = np.array([link.movable for link in links])
+    linked = ~(apart | apart.T) & (movable[:, None] | movable)
+
+    own = [part.index for part, _ in shapes]
+    contype, conaffinity = np.array([(collider.contype, collider.conaffinity) for _, collider in shapes]).T
+    matched, plane = (contype[:, None] & conaffinity) != 0, np.array([isinstance(c.geometry, Plane) for _, c in shapes])
+    return np.asarray(linked[np.ix_(own, own)] & (matched | matched.T) & ~(plane[:, None] & plane))
+
+
+def _bound(shape: Solid | Plane) -> float:
+    if isinstance(shape, Plane):
+        return 1e6
+    size = shape.half_extents()
+    return float(size.max() if shape.form in (Form.SPHERE, Form.CAPSULE) else np.linalg.norm(size))
+
+
+def _add_polytope(geometry: Geometry, shape: Solid | Plane) -> Hull:
+    """Returns a hull that is yet to be placed."""
+    core, size = polytope(shape), np.zeros(3) if isinstance(shape, Plane) else shape.half_extents()
+    spans = len(geometry.points), len(core.vertices), len(geometry.faces), len(core.faces)
+    geometry.points += list(core.vertices)
+    for plane, corners in core.faces:
+        geometry.planes.append(plane)
+        geometry.faces.append((len(geometry.points), len(corners)))
+        geometry.points += list(corners)
+    return Hull(0, 0, shape.form, np.zeros(3), np.zeros(4), size, _bound(shape), core.radius, *spans)

@@ -1,0 +1,1 @@
+"""Joins steps, readouts and setters to torch's autograd."""

@@ -1,0 +1,121 @@
+"""Makes steps and readouts part of torch's autograd, in memory that grows as the root of a rollout's length."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pliant._errors import InputError, SimulationError
+from pliant.solvers.runtime.autograd import first_order
+from pliant.solvers.stepping.stepper import Stepper
+
+
+@dataclass
+class _Record:
+    """How a step began. Only some keep the whole state; the others keep what comes before the particles."""
+
+    settings: torch.Tensor
+    head: torch.Tensor
+    state: torch.Tensor | None
+    essential: bool  # the particles are not what the step before left, so they cannot be recomputed
+
+
+class Tape:
+    """One rollout. It lives as long as a tensor whose gradient needs it, so a late `backward` is still right."""
+
+    def __init__(self, stepper: Stepper, budget: float) -> None:
+        self.stepper, self._budget = stepper, budget
+        self._records: list[_Record] = []
+        self._stride = 1
+        self._kept = self._essential = 0
+        self._recomputed: dict[int, torch.Tensor] = {}
+        self.peak_bytes = 0
+
+    def step(self, state: torch.Tensor, settings: torch.Tensor, edited: bool, substeps: int) -> torch.Tensor:
+        """The next state. `edited` says that the particles of `state` are not those that the last step returned."""
+        index, essential = len(self._records), edited or not self._records
+        keep = essential or index % self._stride == 0
+        head = state.detach()[:, : self.stepper.features.particles_start].clone()
+        working = self._stride + substeps + 6  # a recomputed stretch, a step's frames, and adjoints
+        needed = (self._kept + keep + working) * state.nbytes + (index + 1) * (head.nbytes + settings.nbytes)
+        if needed > self._budget:
+            raise InputError(
+                f"Step {index + 1} of this rollout needs {needed / 2**20:,.1f} MiB for its gradient, past "
+                f"the budget of {self._budget / 2**20:,.1f} MiB. Raise build(tape_budget=...), call sim.detach(), "
+                "or use fewer environments."
+            )
+        self.peak_bytes = max(self.peak_bytes, needed)
+        self._records.append(_Record(settings.detach(), head, state.detach() if keep else None, essential))
+        self._kept, self._essential = self._kept + keep, self._essential + essential
+        if self._kept - self._essential > 1.5 * self._stride:
+            self._thin()
+        result: torch.Tensor = _Step.apply(state, settings, self, index)  # type: ignore[no-untyped-call]
+        return result
+
+    def backward(self, index: int, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        state, settings = self._state_at(index), self._records[index].settings
+        state_adjoint = gradient.clone(memory_format=torch.contiguous_format)
+        settings_adjoint = self.stepper.step_backward(state, settings, state_adjoint)
+        broken = ~torch.isfinite(state_adjoint.sum(1) + settings_adjoint.sum(1))
+        if broken.any():
+            self.stepper.clear_adjoints()
+            if len(guilty := (broken & (gradient != 0).any(1)).nonzero()):
+                env = int(guilty[0])
+                step = int(self.stepper.features.state.view(state, "steps")[env]) + 1
+                raise SimulationError(
+                    f"The gradient is not finite in environment {env} at step {step}. "
+                    "Check the loss, shorten the rollout with sim.detach(), or leave failed environments out."
+                )
+            state_adjoint[broken], settings_adjoint[broken] = 0, 0  # failed environments that the loss ignores
+        return state_adjoint, settings_adjoint
+
+    def _thin(self) -> None:
+        self._stride *= 2
+        for index, record in enumerate(self._records):
+            if record.state is not None and not record.essential and index % self._stride:
+                record.state, self._kept = None, self._kept - 1
+
+    def _state_at(self, index: int) -> torch.Tensor:
+        if (kept := self._records[index].state) is not None:
+            return kept
+        if index not in self._recomputed:
+            self._recomputed.clear()
+            first = next(k for k in range(index, -1, -1) if self._records[k].state is not None)
+            state = self._state_at(first)
+            for k in range(first, index):
+                state = state.clone()
+                self.stepper.step(state, self._records[k].settings)
+                head = self._records[k + 1].head
+                state[:, : head.shape[1]] = head
+                self._recomputed[k + 1] = state
+        return self._recomputed.pop(index)
+
+
+@first_order("A rollout")
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, state: torch.Tensor, settings: torch.Tensor, tape: Tape, index: int) -> torch.Tensor:
+        ctx.tape, ctx.index = tape, index
+        result = state.clone()
+        tape.stepper.step(result, settings)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        return (*ctx.tape.backward(ctx.index, gradient), None, None)
+
+
+@first_order("A reading of a simulation")
+class Readout(torch.autograd.Function):
+    """`Stepper.read`, with its gradient. A rigid readout keeps no particles alive."""
+
+    @staticmethod
+    def forward(ctx: Any, state: torch.Tensor, settings: torch.Tensor, stepper: Stepper, name: str) -> torch.Tensor:
+        kept = state.detach() if name == "stress" else state[:, : stepper.features.particles_start].clone()
+        ctx.kept, ctx.settings, ctx.stepper, ctx.name, ctx.shape = kept, settings.detach(), stepper, name, state.shape
+        return stepper.read(name, state, settings)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        state = torch.nn.functional.pad(ctx.kept, (0, ctx.shape[1] - ctx.kept.shape[1]))
+        return (*ctx.stepper.read_backward(ctx.name, state, ctx.settings, gradient), None, None)

@@ -1,0 +1,1 @@
+"""What `sim[name]` gives, and the batch that it reads and writes."""

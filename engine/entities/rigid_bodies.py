@@ -1,0 +1,125 @@
+"""What `sim[name]` gives for a rigid body. E is the environments; vectors are in the world's axes."""
+
+import numpy as np
+import torch
+
+from pliant._errors import InputError
+from pliant.engine.entities.batch import Batch
+from pliant.engine.mechanisms.parts import Part
+from pliant.engine.tensors import quaternions
+from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, check_at_least_zero, on_host, selection
+from pliant.solvers.model.records import Joint
+
+
+class Placed:
+    """What rigid bodies and robots share: a base link, and friction."""
+
+    def __init__(self, name: str, batch: Batch, base: Part, owner: int) -> None:
+        self.name, self._batch, self._base = name, batch, base
+        link, state = base.link, batch.features.state
+        self._joint = Joint(link.joint)
+        q, qd = link.coordinate + np.arange(self._joint.coordinates), link.dof + np.arange(self._joint.dofs)
+        self._position, self._orientation = Columns.of(state, "q", q[:3]), Columns.of(state, "q", q[3:])
+        self._linear, self._angular = Columns.of(state, "qd", qd[:3]), Columns.of(state, "qd", qd[3:])
+        self._friction = Columns.of(batch.features.settings, "friction", owner)
+
+    @property
+    def position(self) -> torch.Tensor:
+        """[m], shape (E, 3)."""
+        return self._pose(self._base)[0] if self._joint == Joint.WELD else self._position.read(self._batch.state)
+
+    @property
+    def orientation(self) -> torch.Tensor:
+        """A quaternion w, x, y, z: shape (E, 4)."""
+        return self._pose(self._base)[1] if self._joint == Joint.WELD else self._orientation.read(self._batch.state)
+
+    @property
+    def velocity(self) -> torch.Tensor:
+        """Of `position` [m/s], shape (E, 3)."""
+        return self._linear.read(self._batch.state) if self._joint == Joint.FREE else self._twist(self._base)[:, :3]
+
+    @property
+    def angular_velocity(self) -> torch.Tensor:
+        """[rad/s], shape (E, 3)."""
+        if self._joint != Joint.FREE:
+            return self._twist(self._base)[:, 3:]
+        return quaternions.rotate(self.orientation, self._angular.read(self._batch.state))
+
+    def set_pose(self, position: Values = None, orientation: Values = None, envs: Envs = None) -> None:
+        """Moves it at once. Its velocities in the world stay as they were."""
+        if self._joint == Joint.WELD:
+            raise InputError(f"{self.name!r} is attached to a link, so it has no pose of its own. Move that link.")
+        for what, value in (("position", position), ("orientation", orientation)):
+            # No step moves a fixed body, so none would flag it: it would just vanish.
+            numbers = on_host(value, what) if value is not None and self._joint == Joint.MOUNT else None
+            if numbers is not None and not np.isfinite(numbers).all():
+                raise InputError(f"The {what} of {self.name!r} should be finite.")
+        unit = None if orientation is None else unit_quaternion(orientation)
+        self._batch.check_shapes(envs, position=(self._position, position), orientation=(self._orientation, unit))
+        if unit is not None:
+            spin = self.angular_velocity if self._joint == Joint.FREE else None
+            self._batch.write_state(self._orientation, unit, envs, "orientation")
+            if spin is not None:
+                self._set_spin(spin, envs)
+        if position is not None:
+            self._batch.write_state(self._position, position, envs, "position")
+
+    def set_velocity(self, linear: Values = None, angular: Values = None, envs: Envs = None) -> None:
+        if self._joint != Joint.FREE:
+            raise InputError(f"{self.name!r} is fixed or attached, so it takes no velocity. Use `kinematic: true`.")
+        self._batch.check_shapes(envs, linear=(self._linear, linear), angular=(self._angular, angular))
+        if angular is not None:
+            spin = self.angular_velocity
+            Columns(slice(3), (3,)).write(spin, as_tensor(angular, "angular"), selection(envs, len(spin)), "angular")
+            self._set_spin(spin, envs)
+        if linear is not None:
+            self._batch.write_state(self._linear, linear, envs, "linear")
+
+    def set_friction(self, mu: Values, envs: Envs = None) -> None:
+        check_at_least_zero(mu, "mu")
+        self._batch.write_settings(self._friction, mu, envs, "mu", lasting=True)
+
+    def _set_spin(self, in_world: torch.Tensor, envs: Envs) -> None:
+        """`in_world` has a row for every environment."""
+        own = quaternions.rotate(quaternions.conjugate(self.orientation), in_world)
+        chosen = selection(envs, len(own))
+        self._batch.write_state(
+            self._angular, own if chosen is None or chosen.dtype == torch.bool else own[chosen], chosen, "angular"
+        )
+
+    def _pose(self, part: Part) -> tuple[torch.Tensor, torch.Tensor]:
+        pose = self._batch.features.scratch.view(self._batch.readout("kinematics"), "pose")[:, part.index]
+        return pose[:, :3].clone(), pose[:, 3:].clone()
+
+    def _jacobian(self, part: Part) -> torch.Tensor:
+        """Over all the scene's dofs: shape (E, 6, dofs)."""
+        return self._batch.features.scratch.view(self._batch.readout("kinematics"), "jacobian")[:, part.index].mT
+
+    def _twist(self, part: Part) -> torch.Tensor:
+        speeds = self._batch.features.state.view(self._batch.state, "qd").clone()
+        return (self._jacobian(part) * speeds[:, None]).sum(2)
+
+    def _reaction(self, part: Part) -> torch.Tensor:
+        return self._batch.features.state.view(self._batch.state, "reaction")[:, part.index].clone()
+
+
+class RigidBody(Placed):
+    @property
+    def mass(self) -> float:
+        """[kg]"""
+        return self._base.link.mass
+
+    def contact_force(self) -> torch.Tensor:
+        """On the body, averaged over the last step [N]: shape (E, 3)."""
+        return self._reaction(self._base)[:, :3]
+
+    def contact_torque(self) -> torch.Tensor:
+        """On the body, about `position`, averaged over the last step [N·m]: shape (E, 3)."""
+        return self._reaction(self._base)[:, 3:]
+
+
+def unit_quaternion(orientation: Values) -> torch.Tensor:
+    tensor, numbers = as_tensor(orientation, "orientation"), on_host(orientation, "orientation")
+    if tensor.shape[-1:] != (4,) or (numbers is not None and not numbers.any(-1).all()):
+        raise InputError("orientation should be a quaternion w, x, y, z that is not all zeros.")
+    return torch.nn.functional.normalize(tensor, dim=-1)

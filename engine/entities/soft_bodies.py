@@ -1,0 +1,195 @@
+"""What `sim[name]` gives for a soft body or an emitter. E is the environments, and N the particles."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from pliant._errors import InputError, suggest
+from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.body_spin import spin_gradient
+from pliant.engine.tensors.values import (
+    Columns,
+    Envs,
+    Values,
+    as_mask,
+    as_tensor,
+    check_at_least_zero,
+    on_host,
+    selection,
+)
+from pliant.materials import Material
+
+
+class SoftBody:
+    """A solid, sand or a liquid. Inactive particles, which a sink took or an emitter has yet to give, have no mass."""
+
+    def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
+        self.name, self._batch, self._index, self._material = name, batch, index, material
+        model = batch.stepper.model
+        self._body = model.bodies[index]
+        settings = batch.features.settings
+        self._parameters = {
+            key: Columns.of(settings, "material", (index, k)) for k, key in enumerate(material.parameters())
+        }
+        end = model.bodies[index + 1].first_muscle if index + 1 < len(model.bodies) else len(model.muscles)
+        self._activation = Columns.of(settings, "activation", slice(self._body.first_muscle, end))
+
+    @property
+    def n_particles(self) -> int:
+        return self._body.capacity
+
+    @property
+    def spacing(self) -> float:
+        """Between particles at rest [m]."""
+        return 2 * self._body.radius
+
+    @property
+    def positions(self) -> torch.Tensor:
+        """[m], shape (E, N, 3)."""
+        return self._x.read(self._batch.state)
+
+    @property
+    def velocities(self) -> torch.Tensor:
+        """[m/s], shape (E, N, 3)."""
+        return self._v.read(self._batch.state)
+
+    @property
+    def active(self) -> torch.Tensor:
+        """Shape (E, N)."""
+        return self._active.read(self._batch.state) > 0
+
+    @property
+    def masses(self) -> torch.Tensor:
+        """[kg], shape (E, N)."""
+        return self.active * (self._parameters["density"].read(self._batch.settings)[:, None] * self._body.volume)
+
+    @property
+    def stress(self) -> torch.Tensor:
+        """Cauchy stress [Pa], shape (E, N, 3, 3)."""
+        everything = self._batch.readout("stress").view(self._batch.n_envs, -1, 3, 3)
+        return everything[:, self._body.first : self._body.first + self.n_particles].clone()
+
+    @property
+    def center_of_mass(self) -> torch.Tensor:
+        """[m], shape (E, 3). With no particle active, the mean of where they wait."""
+        if not self._batch.features.particles_come_and_go:
+            return self.positions.mean(1)
+        active = self.active
+        weights = (active | ~active.any(1, keepdim=True))[..., None]
+        return (self.positions * weights).sum(1) / weights.sum(1)
+
+    @property
+    def material(self) -> dict[str, torch.Tensor]:
+        """Each of the material's parameters, shape (E,)."""
+        return {key: columns.read(self._batch.settings) for key, columns in self._parameters.items()}
+
+    def set_positions(self, x: Values, envs: Envs = None) -> None:
+        self._batch.write_state(self._x, x, envs, "x", particles=True)
+
+    def set_velocities(self, v: Values, envs: Envs = None) -> None:
+        """Each particle's own spin follows the body's. It keeps its rate of strain, unless all get one velocity."""
+        batch, chosen, v = self._batch, selection(envs, self._batch.n_envs), as_tensor(v, "v")
+        if v.shape[-2:-1] in ((), (1,)):
+            batch.write_state(self._v, v, chosen, "v", particles=True)
+            return batch.write_state(self._C, 0.0, chosen, "v", particles=True)
+        v = v if torch.is_grad_enabled() else v.detach()
+        with torch.enable_grad():  # a write under no_grad must not cut the rate that is kept off from its gradient
+            before = self.velocities
+            batch.write_state(self._v, v, chosen, "v", particles=True)
+            after = self.velocities
+            uniform = (after == after[:, :1]).flatten(1).all(1)[:, None, None]
+            # Without its rate of strain, a body that is pushed at each step would creep. Without their own spin, the
+            # particles would take their share of its angular momentum in the first substep.
+            kept = self._C.read(batch.state).masked_fill(uniform[..., None], 0)
+            change = spin_gradient(self.positions, after - before.masked_fill(uniform, 0), self.active)
+            batch.write_state(self._C, kept + change, as_mask(chosen, batch.n_envs), "v", particles=True)
+
+    def set_material(self, envs: Envs = None, **parameters: Values) -> None:
+        """Sets parameters by name, each to one value or one for each environment. Nothing recompiles."""
+        for key, value in parameters.items():
+            if key not in self._parameters:
+                raise InputError(f"{self.name!r} has no parameter {key!r}. {suggest(key, self._parameters)}")
+            numbers = on_host(value, key)
+            for extreme in (numbers.min(), numbers.max()) if numbers is not None and numbers.size else ():
+                type(self._material)(**{**dict(self._material), key: float(extreme)})
+        # Try it on a copy first, so that a refusal changes nothing.
+        trial, chosen = self._batch.settings_copy(), selection(envs, self._batch.n_envs)
+        for key, value in parameters.items():
+            self._parameters[key].write(trial, self._batch.detached(value, key), chosen, key)
+        if not trial.is_cuda:
+            self._check_stable(trial)
+        for key, value in parameters.items():
+            self._batch.write_settings(self._parameters[key], value, chosen, key, lasting=True)
+
+    def set_activation(self, a: Values, envs: Envs = None) -> None:
+        """For muscle: shape (E, groups), or (E,) if there is one group. At 1 the fibres pull with `active_stress`."""
+        if self._activation.shape == (0,):
+            raise InputError(f"{self.name!r} has no muscles. Give it a material of type `muscle`.")
+        if self._activation.shape == (1,) and (a := as_tensor(a, "a")).dim() == 1:
+            a = a[:, None]
+        self._batch.write_settings(self._activation, a, envs, "a", affects_stress=True)
+
+    def _check_stable(self, settings: torch.Tensor) -> None:
+        model = self._batch.stepper.model
+        assert model.domain is not None
+        if model.substeps is not None:
+            values: dict[str, Any] = {k: c.read(settings).double().numpy() for k, c in self._parameters.items()}
+            limit = np.min(type(self._material).model_construct(**values).stable_substep(model.domain.cell_size))
+            if model.dt / model.substeps > 1.0001 * limit:
+                raise InputError(
+                    f"That makes {self.name!r} unstable at {model.substeps} substeps. "
+                    f"Use at least {math.ceil(model.dt / limit)} substeps, or `substeps: auto`."
+                )
+
+    @cached_property
+    def _x(self) -> Columns:
+        return self._batch.particle_columns(self._index, "x")
+
+    @cached_property
+    def _v(self) -> Columns:
+        return self._batch.particle_columns(self._index, "v")
+
+    @cached_property
+    def _C(self) -> Columns:
+        return self._batch.particle_columns(self._index, "C")
+
+    @cached_property
+    def _active(self) -> Columns:
+        return self._batch.particle_columns(self._index, "active")
+
+
+class Emitter(SoftBody):
+    """A nozzle, and the particles that it has given."""
+
+    def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
+        super().__init__(name, batch, index, material)
+        number = [emitter.body for emitter in batch.stepper.model.emitters].index(index)
+        keys = ("emitting", "nozzle_position", "nozzle_direction", "nozzle_speed")
+        self._nozzle = {key.removeprefix("nozzle_"): Columns.of(batch.features.settings, key, number) for key in keys}
+        self._starved = Columns.of(batch.features.state, "starved", number)
+
+    @property
+    def full(self) -> torch.Tensor:
+        """Whether it has had to withhold a particle since the last reset, for want of capacity: shape (E,)."""
+        return self._starved.read(self._batch.state) > 0
+
+    def set_emitting(self, on: Values, envs: Envs = None) -> None:
+        self._batch.write_settings(self._nozzle["emitting"], on, envs, "on")
+
+    def set_nozzle(
+        self, position: Values = None, direction: Values = None, speed: Values = None, envs: Envs = None
+    ) -> None:
+        """Position [m] and direction are in the world, or in the frame of the link that it is attached to."""
+        if speed is not None:
+            check_at_least_zero(speed, "speed")
+        numbers = None if direction is None else on_host(direction, "direction")
+        if numbers is not None and not np.atleast_1d(numbers).any(-1).all():
+            raise InputError("direction should not be all zeros.")
+        given = {"position": position, "direction": direction, "speed": speed}
+        self._batch.check_shapes(envs, **{key: (self._nozzle[key], value) for key, value in given.items()})
+        for key, value in given.items():
+            if value is not None:
+                self._batch.write_settings(self._nozzle[key], value, envs, key)

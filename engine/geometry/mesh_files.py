@@ -1,0 +1,150 @@
+"""Reads mesh files as triangles: OBJ and OFF here, and the others with trimesh."""
+
+import io
+import math
+import os
+import re
+import warnings
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pliant._errors import InputError
+from pliant._files import decode
+from pliant._schema import LARGEST
+from pliant.engine.geometry.polygons import triangulate
+
+_Polygons = tuple[np.ndarray, np.ndarray, np.ndarray]  # the arguments of `triangulate`
+MAX_FACES = 2_000_000
+MAX_BYTES = 512 * 2**20
+SUFFIXES = (".obj", ".stl", ".ply", ".glb", ".gltf", ".off", ".dae")
+_TEXT_HEAD = re.compile(r"^(\s*facet\s+normal|format ascii)", re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r"\n(v |vertex )?[-+\d. eE]*\d,\d")
+_COLLADA_UNIT = re.compile(r"""<unit\s[^>]*?meter\s*=\s*["']([^"']*)""")
+
+
+def read_triangles(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices (V, 3) and faces (F, 3)."""
+    if not os.path.isfile(path):
+        raise InputError(f"the mesh {path} does not exist. Paths are relative to the file that names them.")
+    status = path.stat()
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"the mesh {path} has an unknown suffix. Export it as one of: {', '.join(SUFFIXES)}.")
+    if status.st_size > MAX_BYTES:
+        raise InputError(f"the mesh {path} is larger than the limit of {MAX_BYTES >> 20} MiB. Simplify it.")
+    return _read(path, status.st_mtime_ns, status.st_size)
+
+
+def unit_length(path: Path) -> float:
+    """The metres in a unit of the file. Only COLLADA states it, and trimesh does not apply it."""
+    stated = _COLLADA_UNIT.search(decode(path.read_bytes())) if path.suffix.lower() == ".dae" else None
+    try:
+        unit = float(stated[1]) if stated else 1.0
+    except ValueError:
+        unit = math.nan
+    if not 0 < unit < LARGEST:
+        raise InputError(f"the mesh {path} has a <unit> whose `meter` is not a positive number. Correct it.")
+    return unit
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, *_version: int) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        vertices, faces = _parse(path)
+    except InputError:
+        raise
+    except Exception as error:  # each of trimesh's readers fails in its own way
+        raise InputError(f"the mesh {path} cannot be read ({error}). Export it again.") from error
+    if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices) or not (abs(vertices) < LARGEST).all():
+        raise InputError(f"the mesh {path} has no valid triangles. Export it again as a surface.")
+    _check_faces(path, len(faces))
+    return vertices, faces
+
+
+def _parse(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    text, kind = _tidy_text(path), path.suffix[1:].lower()
+    if text is not None and kind in ("obj", "off"):
+        vertices, indices, sizes = _obj(text) if kind == "obj" else _off(text)
+        used, faces = np.unique(triangulate(vertices, indices, sizes), return_inverse=True)
+        return vertices[used], faces.reshape(-1, 3)
+    import trimesh
+
+    with warnings.catch_warnings():  # older NumPy only warns of a malformed number, and drops what follows
+        warnings.filterwarnings("error", "string or file could not be read")
+        source = path if text is None else io.BytesIO(text.encode())
+        mesh = trimesh.load(source, kind, force="mesh", process=False, skip_materials=True, fix_texture=False)
+    vertices, polygons = np.array(mesh.vertices, float), _ply_polygons(mesh)
+    if not len(polygons):
+        return vertices, np.array(mesh.faces, int)
+    return vertices, triangulate(vertices, np.concatenate(polygons).astype(int), np.array(list(map(len, polygons))))
+
+
+def _obj(text: str) -> _Polygons:
+    """trimesh would count a negative index from the end of the file, not from its own line."""
+    points, corners, sizes, known = list[str](), list[str](), list[int](), list[int]()
+    text = re.sub("#.*", "", text).replace("\\\n", " ")  # in this order, as a comment may end in a folder's backslash
+    for line in re.sub(r"/\S*", "", text).split("\n"):
+        if line.startswith("v "):
+            _, x, y, z, *_ = line.split()
+            points += x, y, z
+        elif line.startswith("f "):
+            corners += (words := line.split()[1:])
+            sizes.append(len(words))
+            known.append(len(points) // 3)
+    numbers = np.fromiter(map(int, corners), int)
+    indices = numbers + np.where(numbers < 0, np.repeat(np.array(known, int), sizes), -1)
+    return np.fromiter(map(float, points), float).reshape(-1, 3), indices, np.array(sizes, int)
+
+
+def _off(text: str) -> _Polygons:
+    """trimesh fails on a face of more than four corners."""
+    text = re.sub("#.*", "", text)
+    header = re.search("^[STCN]*OFF", text, re.MULTILINE)  # the letters announce more numbers after a vertex's three
+    if header is None:
+        raise ValueError("it does not begin with OFF")
+    rows = filter(None, map(str.split, text[header.end() :].split("\n")))
+    points, polygons = map(int, next(rows, ["0", "0"])[:2])
+    vertices = np.array([words[:3] for words in islice(rows, points)], float).reshape(points, 3)
+    corners, sizes = list[str](), list[int]()
+    for size, *words in islice(rows, polygons):
+        corners += words[: int(size)]
+        sizes.append(int(size))
+    if len(sizes) < polygons or len(corners) != sum(sizes):
+        raise ValueError("it has fewer faces or corners than it says")
+    return vertices, np.fromiter(map(int, corners), int), np.array(sizes, int)
+
+
+def _ply_polygons(mesh: Any) -> Any:
+    """A PLY file's faces as it gives them, if they are not just triangles."""
+    data = mesh.metadata.get("_ply_raw", {}).get("face", {}).get("data", {})
+    names = data if isinstance(data, dict) else data.dtype.names
+    for name in {"vertex_index", "vertex_indices"}.intersection(names):
+        if len(data[name]) < len(mesh.faces):
+            return data[name] if isinstance(data, dict) else data[name]["f1"]
+    return []
+
+
+def _tidy_text(path: Path) -> str | None:
+    """The text of a mesh that is not binary, without indents or tabs."""
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        head = decode(file.read(1024))
+    if head.startswith("version https://git-lfs"):
+        raise InputError(f"the mesh {path} is only a Git LFS pointer. Run `git lfs pull`.")
+    if suffix not in (".obj", ".off") and not (suffix in (".stl", ".ply") and _TEXT_HEAD.search(head)):
+        return None
+    text = "\n" + decode(path.read_bytes()).replace("\t", " ")
+    _check_faces(path, text.count("\nf ") + text.count("endfacet"))  # before the slow part
+    text = re.sub("\n +", "\n", text)
+    if comma := _DECIMAL_COMMA.search(text):
+        line = text.count("\n", 0, comma.end())
+        raise InputError(f"the mesh {path} has a decimal comma on line {line}. Export it with decimal points.")
+    return text[1:]
+
+
+def _check_faces(path: Path, count: int) -> None:
+    if count > MAX_FACES:
+        raise InputError(f"the mesh {path} has {count:,} faces, past the limit of {MAX_FACES:,}. Simplify it.")

@@ -1,0 +1,1 @@
+"""Trees of rigid parts, whether a scene or a robot file gave them."""

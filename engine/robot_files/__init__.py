@@ -1,0 +1,1 @@
+"""MJCF and URDF files, compiled by MuJoCo and turned into mechanisms."""

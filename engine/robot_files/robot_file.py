@@ -1,0 +1,162 @@
+"""Reads MJCF and URDF files. MuJoCo compiles them, and what it finds is copied or refused by name."""
+
+import importlib.resources
+import re
+import warnings
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from pliant._errors import InputError, suggest
+from pliant.engine.geometry.meshes import MeshSolid
+from pliant.engine.geometry.shapes import Box, Capsule, Cylinder, Plane, Solid, Sphere
+from pliant.engine.mechanisms.parts import Collider, Mechanism, Part, rotation
+from pliant.engine.mechanisms.start_pose import start_followers
+from pliant.engine.robot_files import actuators, mjcf, overlaps, robot_features, urdf
+from pliant.solvers.model.records import UNLIMITED, Joint, Link
+
+_JOINTS = {0: Joint.FREE, 1: Joint.BALL, 2: Joint.SLIDE, 3: Joint.HINGE}  # by mjtJoint
+_NO_COLOR = (0.5, 0.5, 0.5, 1)  # MuJoCo's default
+_FIXES = {  # by a part of MuJoCo's message
+    "mjMINVAL": "Give that link a positive mass and inertia.",
+    "positive eigenvalues": "Give that link a positive mass and inertia.",
+    "Error opening file": "Correct that path, or `meshdir` in <compiler>.",
+    "only be used on top level": "Make its parent the world, or a URDF's root link.",
+    "in assets dict": "Save the included files as UTF-8.",
+    "in ball joint": "Remove that limit: pliant does not support one on a ball joint.",
+}
+
+
+def locate(model: str, folder: Path) -> Path:
+    """The file that a scene's `model` names."""
+    built_in = {p.stem: p for p in Path(str(importlib.resources.files("pliant.scenes")), "robots").glob("*.xml")}
+    path = built_in.get(model.lower(), folder / model)
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give an MJCF or URDF file, or a built-in. {suggest(model, built_in)}")
+    return path
+
+
+def read(path: Path) -> Mechanism:
+    """The first root is a mount that holds all but the floating bodies, which follow it."""
+    file = mjcf.XmlFile.read(path)
+    handler, remarks = mujoco.get_mju_user_warning(), list[str]()
+    mujoco.set_mju_user_warning(remarks.append)  # or MuJoCo writes a log into the working folder
+    try:
+        model, mimics = urdf.compile_model(file, remarks) if file.is_urdf else (mjcf.compile_model(file), [])
+        robot_features.apply_flags(model)
+        remarks += robot_features.check_features(model, file.is_urdf)
+        mechanism = _mechanism(model, mimics, file.is_urdf)
+    except ValueError as error:  # ours, and MuJoCo's
+        message = re.sub(r"^((XML )?Error: )+", "", " ".join(str(error).split()))
+        advice = next((f". {fix}" for sign, fix in _FIXES.items() if sign in message), "")
+        raise InputError(f"{path}: {message}{advice}") from None
+    finally:
+        mujoco.set_mju_user_warning(handler)
+    for remark in remarks:
+        warnings.warn(f"{path}: {remark}", stacklevel=2)
+    return mechanism
+
+
+def _mechanism(m: Any, mimics: list[urdf.Mimic], is_urdf: bool) -> Mechanism:
+    mount = Part(Link(0, Joint.MOUNT), start=np.array([0.0, 0, 0, 1, 0, 0, 0]))
+    mechanism = Mechanism([mount], parts=[mount])
+    bodies, joints = [mount], list[Part]()
+    for body in range(1, m.nbody):
+        chain = [_jointed(m, m.body_jntadr[body] + k) for k in range(m.body_jntnum[body])]
+        joints += chain
+        chain = chain or [Part(Link(0))]
+        if chain[0].link.joint == Joint.FREE:
+            mechanism.roots.append(chain[0])
+        else:
+            chain[0].link.position, chain[0].link.orientation = m.body_pos[body].copy(), m.body_quat[body].copy()
+            bodies[m.body_parentid[body]].children.append(chain[0])
+        for upper, lower in zip(chain, chain[1:], strict=False):
+            upper.children.append(lower)
+        part, axes = chain[-1], rotation(m.body_iquat[body]).as_matrix()
+        part.name = _name(m, "body", body)
+        part.link.mass, part.link.center = float(m.body_mass[body]), m.body_ipos[body].copy()
+        part.link.inertia, part.link.gravity_scale = axes * m.body_inertia[body] @ axes.T, 1 - m.body_gravcomp[body]
+        bodies.append(part)
+        mechanism.parts += chain
+    meshes: dict[int, MeshSolid] = {}
+    for geom in np.flatnonzero(m.geom_contype | m.geom_conaffinity):
+        bodies[m.geom_bodyid[geom]].colliders.append(_collider(m, int(geom), meshes))
+    actuators.add_motors(m, joints)
+    mechanism.couplings = [_equality(m, int(index), joints) for index in np.flatnonzero(m.eq_active0)]
+    mechanism.couplings += [_mimic(mimic, joints) for mimic in mimics]
+    if is_urdf:
+        start_followers(mechanism, moved=joints, kept=[])
+    mechanism.excluded = [(bodies[pair >> 16], bodies[pair & 0xFFFF]) for pair in m.exclude_signature]
+    needless = [*overlaps.seated_on_base(m, is_urdf), *(overlaps.interlocked(m, mimics) if is_urdf else ())]
+    mechanism.excluded += [(bodies[first], bodies[second]) for first, second in needless]
+    if robot_features.disabled(m, "CONSTRAINT", "CONTACT"):
+        mechanism.excluded = list(combinations(bodies, 2))
+    return mechanism
+
+
+def _name(m: Any, kind: str, index: int) -> str:
+    """The file's, or else one that the file does not use."""
+    if name := getattr(m, kind)(index).name:
+        return name
+    name = f"{kind}{index}"
+    while mujoco.mj_name2id(m, mujoco.mju_str2Type(kind), name) >= 0:
+        name += "_"
+    return name
+
+
+def _equality(m: Any, index: int, joints: list[Part]) -> tuple[Part, Part, np.ndarray]:
+    if m.eq_type[index] == mujoco.mjtEq.mjEQ_JOINT:
+        return joints[m.eq_obj1id[index]], joints[m.eq_obj2id[index]], m.eq_data[index, :5].copy()
+    (follower, a), (leader, b) = robot_features.tendon_joints(m, m.eq_obj1id[index]).items()
+    return joints[follower], joints[leader], np.array([m.eq_data[index, 0], -b, 0, 0, 0]) / a
+
+
+def _mimic(mimic: urdf.Mimic, joints: list[Part]) -> tuple[Part, Part, np.ndarray]:
+    follower, leader, multiplier, offset = mimic
+    named = {part.joint_name: part for part in joints if Joint(part.link.joint).dofs == 1}
+    if leader not in named or follower not in named or leader == follower:
+        raise InputError(
+            f"joint {follower!r} mimics {leader!r}. Both must exist, differ, and be revolute, continuous or prismatic."
+        )
+    return named[follower], named[leader], np.array([offset, multiplier, 0, 0, 0])
+
+
+def _jointed(m: Any, index: int) -> Part:
+    joint, coordinate, dof = _JOINTS[m.jnt_type[index]], m.jnt_qposadr[index], m.jnt_dofadr[index]
+    link = Link(0, joint, axis=m.jnt_axis[index].copy(), anchor=m.jnt_pos[index].copy())
+    fields = {"armature": m.dof_armature[dof], "damping": m.dof_damping[dof], "friction": m.dof_frictionloss[dof]}
+    if joint.dofs == 1:
+        link.reference = float(m.qpos0[coordinate])
+        fields |= {"stiffness": m.jnt_stiffness[index], "rest": m.qpos_spring[coordinate]}
+        if m.jnt_limited[index]:
+            fields["lower"], fields["upper"] = m.jnt_range[index].clip(-UNLIMITED, UNLIMITED)
+    start = m.qpos0[coordinate : coordinate + joint.coordinates].copy()
+    return Part(link, joint_name=_name(m, "joint", index), start=start, dof=fields)
+
+
+def _collider(m: Any, geom: int, meshes: dict[int, MeshSolid]) -> Collider:
+    kind, size = mujoco.mjtGeom(m.geom_type[geom]).name.removeprefix("mjGEOM_"), m.geom_size[geom]
+    position, orientation = m.geom_pos[geom].copy(), m.geom_quat[geom].copy()
+    geometry: Solid | Plane
+    if kind == "MESH":
+        mesh = m.geom_dataid[geom]
+        if mesh not in meshes:
+            vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
+            meshes[mesh] = MeshSolid(vertices, m.mesh_face[m.mesh_faceadr[mesh] :][: m.mesh_facenum[mesh]])
+        geometry = meshes[mesh]
+        position += rotation(orientation).apply(meshes[mesh].offset)
+    elif kind == "ELLIPSOID":
+        ball = Sphere(radius=1).surface()
+        geometry = MeshSolid(ball.vertices * size, ball.faces)
+    elif kind in ("CYLINDER", "CAPSULE"):
+        geometry = (Cylinder if kind == "CYLINDER" else Capsule)(radius=size[0], height=2 * size[1])
+    else:
+        geometry = Plane() if kind == "PLANE" else Box(size=2 * size) if kind == "BOX" else Sphere(radius=size[0])
+    rgba = m.geom_rgba[geom]
+    if tuple(rgba) == _NO_COLOR and m.geom_matid[geom] >= 0:
+        rgba = m.mat_rgba[m.geom_matid[geom]]
+    color = None if tuple(rgba) == _NO_COLOR else tuple(rgba[:3].tolist())
+    return Collider(geometry, position, orientation, int(m.geom_contype[geom]), int(m.geom_conaffinity[geom]), color)

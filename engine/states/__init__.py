@@ -1,0 +1,1 @@
+"""Saved states: their format, their files, and how they meet a batch."""

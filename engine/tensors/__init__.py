@@ -1,0 +1,1 @@
+"""What users pass to setters, and how it reaches the columns of a batch's rows."""

@@ -1,0 +1,1 @@
+"""The background grid of the material point method."""

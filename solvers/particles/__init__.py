@@ -1,0 +1,1 @@
+"""Particles: the fields that they carry, their material's response, and their order."""

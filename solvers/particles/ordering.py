@@ -1,0 +1,78 @@
+"""Orders particles so that those of a chunk are neighbours. Integer sums make results independent of the order."""
+
+import numpy as np
+import torch
+
+from pliant.solvers.model.features import PARTICLE, Features
+from pliant.solvers.model.records import CHUNK, TILE, Model
+
+_BLOCK = 4  # cells
+_SIDE = 16  # cells; more than a window
+_LOOK_EVERY = 8  # steps
+_TOLERATED = 0.04  # the share of particles that may miss their window
+
+
+def particle_view(features: Features, state: torch.Tensor) -> torch.Tensor:
+    """The particles of a state, without a copy: shape (E, tiles, TILE, PARTICLE.size)."""
+    return state[:, features.particles_start :].view(len(state), -1, PARTICLE.size, TILE).transpose(2, 3)
+
+
+def block_keys(cells: torch.Tensor) -> torch.Tensor:
+    """Numbers the blocks that hold `cells` (…, 3) along a path that snakes, so that the next one is always adjacent."""
+    x, y, z = (cells // _BLOCK).clamp(0, 2**15 - 1).unbind(-1)
+    z = torch.where((x + y) % 2 == 1, 2**15 - 1 - z, z)
+    y = torch.where(x % 2 == 1, 2**15 - 1 - y, y)
+    return (x << 30) | (y << 15) | z
+
+
+def initial_order(cells: np.ndarray) -> np.ndarray:
+    """An order for positions (N, 3), in cells, in which each chunk is a compact box.
+
+    Within a chunk, a warp's particles lie in different cells, so that their atomic additions do not collide.
+    """
+    order, coordinates, pending = np.arange(len(cells)), np.array(cells.T, dtype=np.float32), [(0, len(cells))]
+    while pending:  # a k-d tree whose cuts fall between chunks
+        start, stop = pending.pop()
+        if stop - start > CHUNK:
+            part, cut = coordinates[:, start:stop], -(-(stop - start) // (2 * CHUNK)) * CHUNK
+            moved = np.argpartition(part[np.ptp(part, axis=1).argmax()], cut)
+            order[start:stop], part[:] = order[start:stop][moved], part[:, moved]
+            pending += [(start, start + cut), (start + cut, stop)]
+    chunk = np.arange(len(cells)) // CHUNK
+    local = coordinates - np.minimum.reduceat(coordinates, np.arange(0, len(cells), CHUNK), axis=1)[:, chunk]
+    cell = np.ravel_multi_index(tuple((local + 0.01).astype(int)), (_SIDE,) * 3, mode="clip")
+    by_cell = np.argsort((chunk * _SIDE**3 + cell) * len(cells) + order)
+    keys = (chunk * _SIDE**3 + cell)[by_cell]
+    rank = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    return order[by_cell[np.argsort((chunk * CHUNK + rank) * _SIDE**3 + cell[by_cell])]]
+
+
+class Sorter:
+    """Sorts again when too many particles miss their windows. It never waits for the device to learn that."""
+
+    def __init__(self, features: Features, model: Model, order: torch.Tensor, n_envs: int) -> None:
+        self._features, self._model, self._order = features, model, order.view(n_envs, -1)
+        self._share = torch.zeros((), pin_memory=order.is_cuda)
+        self._steps = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self._order[:] = torch.arange(self._order.shape[1], device=self._order.device)
+
+    def after_step(self, state: torch.Tensor, stragglers: torch.Tensor, substeps: torch.Tensor) -> None:
+        self._steps += 1
+        if self._steps % _LOOK_EVERY == 1:
+            used = self._features.state.view(state, "used").sum(1)
+            self._share.copy_((stragglers / (substeps * used).clamp(min=1)).mean(), non_blocking=True)
+        elif self._steps % _LOOK_EVERY == 0 and self._share > _TOLERATED:
+            self.sort(state)
+
+    def sort(self, state: torch.Tensor) -> None:
+        domain, particles = self._model.domain, particle_view(self._features, state)
+        assert domain is not None
+        x = particles[..., PARTICLE.span("x")].flatten(1, 2)
+        cells = torch.stack([(x[..., a] - domain.origin[a]) / domain.cell_size + 0.5 for a in range(3)], -1).long()
+        keys = torch.where(particles[..., PARTICLE.offsets["active"]].flatten(1) > 0, block_keys(cells), 2**50)
+        for body in self._model.bodies:  # stable, so that slots not yet used keep their places at the end
+            span = slice(body.first, body.first + body.capacity)
+            self._order[:, span] = torch.argsort(keys[:, span], stable=True) + body.first

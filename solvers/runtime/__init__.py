@@ -1,0 +1,1 @@
+"""The device, and how kernels are launched on it."""

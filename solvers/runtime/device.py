@@ -1,0 +1,152 @@
+"""Starts Taichi once a process, and says where and how precisely simulations run."""
+
+import contextlib
+import ctypes
+import io
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import taichi as ti
+import torch
+
+from pliant._errors import InputError, suggest
+from pliant._memory import free_host_bytes
+from pliant._trace import program
+
+_DEVICES = ("auto", "cpu", "cuda")
+_STACK_SIZE_LIMIT = 0  # CUDA's number for it
+_CACHE_BYTES = 2**30  # Taichi's default would hold a few dozen scenes
+_LONGEST_LOCK = 60  # s; a process holds the cache's lock only while it reads the index, or writes at its exit
+_PRECISIONS = {"f32": torch.float32, "f64": torch.float64}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What `init` settled."""
+
+    device: torch.device
+    precision: str
+    threads: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _PRECISIONS[self.precision]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.on_gpu else f"CPU, {self.threads} threads"
+
+
+_runtime: Runtime | None = None
+_joined: str | None = None  # the device of a Taichi that the caller started
+
+
+def init(device: str = "auto", precision: str = "f32") -> None:
+    """Chooses the device ("auto", "cpu", "cuda") and the simulations' precision ("f32", "f64") for this process.
+
+    If you have called `ti.init` yourself, pliant joins it, and your fields stay valid.
+    """
+    global _runtime, _joined
+    if device not in _DEVICES:
+        raise InputError(f"Unknown device {device!r}. {suggest(device, _DEVICES)}")
+    if precision not in _PRECISIONS:
+        raise InputError(f"Unknown precision {precision!r}. {suggest(precision, _PRECISIONS)}")
+    if _runtime is None:
+        _joined = program.device_type() if program.is_started() else None
+        if _joined and (_joined not in _DEVICES or device not in ("auto", _joined)):
+            usable = "ti.cpu or ti.cuda" if device == "auto" else f"ti.{device}"
+            raise InputError(f"Taichi has been started on {_joined}. Give ti.init {usable}, or leave it to pliant.")
+    if device == "auto":
+        device = _joined or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("Device 'cuda' is not available: torch finds no CUDA GPU. Use 'cpu' or 'auto'.")
+    wanted = Runtime(torch.device("cuda:0" if device == "cuda" else "cpu"), precision, _usable_cores())
+    if _runtime is None:
+        if not _joined:
+            _start_taichi(wanted)
+        program.prepare_for_threads()
+        _runtime = wanted
+    elif (_runtime.device, _runtime.precision) != (wanted.device, wanted.precision):
+        raise InputError(
+            f"pliant already runs on {_runtime.device.type} in {_runtime.precision}, and cannot change to "
+            f"{device} in {precision}. Call pliant.init once, before anything else, or use another process."
+        )
+
+
+def runtime() -> Runtime:
+    """The current runtime; starts the default one if `init` was never called."""
+    if _runtime is None:
+        init()
+    assert _runtime is not None
+    return _runtime
+
+
+def synchronize() -> None:
+    """Waits until the device has finished all queued work."""
+    if runtime().on_gpu:
+        torch.cuda.synchronize(0)
+
+
+def free_bytes() -> int:
+    """What may still be allocated on the device."""
+    if runtime().on_gpu:
+        return torch.cuda.mem_get_info(0)[0] + torch.cuda.memory_reserved(0) - torch.cuda.memory_allocated(0)
+    return free_host_bytes()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cache_folder() -> str:
+    """The compile cache: under the user's cache folder, or a temporary one where that is read-only."""
+    if chosen := os.environ.get("TI_OFFLINE_CACHE_FILE_PATH"):
+        return chosen
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pliant"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder) if os.access(folder, os.W_OK) else tempfile.mkdtemp(prefix="pliant-")
+
+
+def _break_stale_lock(folder: str) -> None:
+    """After a process is killed while it holds the lock, Taichi would never again read or write the cache."""
+    lock = Path(folder, "ticache.lock")
+    with contextlib.suppress(OSError):
+        if time.time() - lock.stat().st_mtime > _LONGEST_LOCK:
+            lock.unlink()
+
+
+def _start_taichi(wanted: Runtime) -> None:
+    arch, folder = ti.cuda if wanted.on_gpu else ti.cpu, _cache_folder()
+    _break_stale_lock(folder)
+    cache = {"offline_cache_file_path": folder, "offline_cache_max_size_of_files": _CACHE_BYTES}
+    with contextlib.redirect_stdout(io.StringIO()):  # its banner would spoil --json
+        ti.init(
+            arch=arch,
+            default_fp=ti.f64 if wanted.precision == "f64" else ti.f32,
+            enable_fallback=False,
+            log_level=ti.ERROR,
+            force_scalarize_matrix=True,
+            make_cpu_multithreading_loop=False,  # or short loops, as over environments, run on one thread
+            cpu_max_num_threads=wanted.threads,
+            saturating_grid_dim=2048,  # Taichi keeps a random state for every thread of the largest launch
+            **{name: value for name, value in cache.items() if not os.environ.get(f"TI_{name.upper()}")},
+        )
+    if program.device_type() != wanted.device.type:
+        ti.reset()
+        raise InputError(f"TI_ARCH overrides the device {wanted.device.type!r}. Unset it.")
+    if wanted.on_gpu:
+        _shrink_stacks()
+
+
+def _shrink_stacks() -> None:
+    """CUDA sets aside 1 KiB of stack for every thread that the card can hold. It adds more if a kernel needs it."""
+    driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    driver.cuCtxSetLimit(_STACK_SIZE_LIMIT, ctypes.c_size_t(256))

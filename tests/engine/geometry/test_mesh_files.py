@@ -1,0 +1,136 @@
+"""Mesh files as people save them. Nothing here compiles."""
+
+import itertools
+
+import numpy as np
+import pytest
+import trimesh
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pliant import InputError
+from pliant.engine.geometry import mesh_files, meshes, voxels
+
+BOX = trimesh.creation.box([0.5, 1.5, 2.5])
+TEXTS = {
+    "obj": BOX.export(file_type="obj"),
+    "off": BOX.export(file_type="off"),
+    "ply": BOX.export(file_type="ply", encoding="ascii").decode(),
+    "stl": BOX.export(file_type="stl_ascii"),
+}
+FORMS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16 with crlf": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "tabs": lambda text: text.replace(" 0.", "\t0.").replace(" -", "\t-").encode(),
+    "some lines indented": lambda text: text.replace("\nv -0.25", "\n  v -0.25", 1).replace("\nf 2", "\n f 2").encode(),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder, numbers = tmp_path_factory.mktemp("pièces jointes"), itertools.count()
+
+    def triangles(suffix, content):
+        (path := folder / f"{next(numbers)}.{suffix}").write_bytes(content)
+        vertices, faces = mesh_files.read_triangles(path)
+        return vertices[faces]
+
+    return triangles
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("suffix", TEXTS)
+def test_a_text_mesh_reads_the_same_however_it_was_saved(read, suffix, form):
+    np.testing.assert_array_equal(read(suffix.upper(), FORMS[form](TEXTS[suffix])), BOX.triangles)
+
+
+@pytest.mark.parametrize("header", ["COFF", "NOFF", "CNOFF", "STOFF", "A title\nOFF"])
+def test_an_off_file_may_give_more_than_positions(read, header):
+    points = "".join(f"{x} {y} {z} 0 0 1\n" for x, y, z in BOX.vertices)
+    faces = "".join(f"3 {a} {b} {c} 255 0 0\n" for a, b, c in BOX.faces)
+    np.testing.assert_array_equal(read("off", f"{header}\n8 12 0\n{points}{faces}".encode()), BOX.triangles)
+
+
+def test_a_backslash_continues_a_line_of_an_obj_file_but_not_a_comment(read):
+    text = TEXTS["obj"].replace("\nv ", "\n# from C:\\parts\\\nv ", 1).replace("\nf ", "\nf \\\n")
+    np.testing.assert_array_equal(read("obj", text.encode()), BOX.triangles)
+
+
+@pytest.mark.parametrize("suffix", ["stl", "ply", "glb"])
+def test_a_binary_mesh_is_read_and_a_cut_one_refused(read, suffix):
+    content = BOX.export(file_type=suffix)
+    if suffix == "stl":
+        content = b"solid " + content[6:]  # as some CAD programs begin a binary file
+    np.testing.assert_array_equal(read(suffix, content), BOX.triangles)
+    with pytest.raises(InputError, match="Export it again"):
+        read(suffix, content[:-60])
+
+
+@pytest.mark.parametrize("suffix", TEXTS)
+def test_a_fault_is_named(read, monkeypatch, suffix):
+    line = next(n for n, text in enumerate(TEXTS[suffix].splitlines(), 1) if "0.25" in text)
+    with pytest.raises(InputError, match=f"decimal comma on line {line}\\."):
+        read(suffix, TEXTS[suffix].replace("0.25", "0,25").encode())
+    with pytest.raises(InputError, match="git lfs pull"):
+        read(suffix, b"version https://git-lfs.github.com/spec/v1\nsize 684\n")
+    monkeypatch.setattr(mesh_files, "MAX_FACES", 10)
+    with pytest.raises(InputError, match="12 faces, past the limit of 10"):
+        read(suffix, TEXTS[suffix].encode())
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(st.sampled_from(list(TEXTS)), st.floats(0, 1), st.integers(0, 9), st.text("vf/-e.,#\n 019", max_size=4))
+def test_a_mangled_mesh_is_refused_or_is_a_solid(read, suffix, share, removed, inserted):
+    text, start = TEXTS[suffix], round(share * len(TEXTS[suffix]))
+    try:
+        solid = solid_of(read(suffix, (text[:start] + inserted + text[start + removed :]).encode()))
+    except InputError:
+        return
+    assert solid.volume() > 0 and np.isfinite(solid.unit_inertia()).all()
+
+
+def solid_of(corners):
+    return meshes.MeshSolid(corners.reshape(-1, 3), np.arange(3 * len(corners)).reshape(-1, 3))
+
+
+def test_an_obj_counts_a_negative_index_from_its_own_line_and_skips_comments(read):
+    faces = "".join(f"f {a} {b} {c} # a side\n" for a, b, c in BOX.faces - len(BOX.vertices))
+    text = "".join("".join(f"v {x + shift} {y} {z}\n" for x, y, z in BOX.vertices) + faces for shift in (0, 2))
+    np.testing.assert_array_equal(read("obj", text.encode()), [*BOX.triangles, *BOX.triangles + [2, 0, 0]])
+
+
+def polygon_file(form, points, polygons):
+    if form == "obj":
+        rows = [["v", *point] for point in points] + [["f", *np.add(polygon, 1)] for polygon in polygons]
+        return "\n".join(" ".join(map(str, row)) for row in rows).encode()
+    rows = "".join(" ".join(map(str, row)) + "\n" for row in [*points, *([len(p), *p] for p in polygons)]).encode()
+    if form == "off":
+        return f"OFF\n{len(points)} {len(polygons)} 0\n".encode() + rows
+    if form != "ascii":
+        rows = np.array(points, "<f4").tobytes() + b"".join(np.array([len(p), *p], "u1").tobytes() for p in polygons)
+    head = f"ply\nformat {form} 1.0\nelement vertex {len(points)}\n" + "".join(f"property float {x}\n" for x in "xyz")
+    return f"{head}element face {len(polygons)}\nproperty list uchar uchar vertex_indices\nend_header\n".encode() + rows
+
+
+@pytest.mark.parametrize("form", ["obj", "off", "ascii", "binary_little_endian"])
+def test_a_concave_face_is_not_bridged(read, form):
+    letter_u = [(0, 0), (3, 0), (3, 2), (2, 2), (2, 1), (1, 1), (1, 2), (0, 2)]
+    points = [point for x, y in letter_u for point in [(x, y, 0), (y, 5, x)]]
+    polygons = [np.roll(range(plane, 16, 2), first)[::way] for plane in (0, 1) for first in range(8) for way in (1, -1)]
+    corners = read(form if len(form) == 3 else "ply", polygon_file(form, points, polygons))
+    assert trimesh.triangles.area(corners).sum() == pytest.approx(5 * len(polygons))
+
+
+@pytest.mark.parametrize(("shift", "volumes"), [(3, 1 + 1 / 8), (0, 1 - 1 / 8)])
+def test_a_part_that_faces_inward_is_turned_unless_it_is_a_cavity(shift, volumes):
+    solid = solid_of(np.concatenate([BOX.triangles, BOX.triangles[:, ::-1] / 2 + shift]))
+    assert solid.volume() == pytest.approx(volumes * BOX.volume)
+
+
+def test_a_vast_flat_mesh_is_sampled_within_the_budget_and_with_a_warning(monkeypatch):
+    monkeypatch.setattr(voxels, "_MAX_VOXELS", 10_000)
+    floor = meshes.MeshSolid(BOX.vertices * [200, 100, 0.001], BOX.faces)
+    with pytest.warns(UserWarning, match="150 m across is sampled every"):
+        distances, _ = voxels.signed_distances(floor, 0.01, 0.0025)
+    assert distances.size <= 20_000

@@ -1,0 +1,294 @@
+"""What each feature of an MJCF or URDF file becomes: MuJoCo's value, the format's, or a refusal. Nothing compiles."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+import trimesh
+from scenery import robot
+from scipy.spatial.transform import Rotation
+
+import pliant
+from pliant.engine.robot_files import robot_file, urdf
+
+SLIDER = (
+    '<body name="b" {}><joint name="j" type="slide" {}/><geom name="g" size="0.1" mass="1" {}/><site name="s"/></body>'
+)
+TENDON = '<tendon><fixed name="t" {}><joint joint="j" coef="3"/></fixed></tendon>'
+SPATIAL = """<worldbody><site name="w"/></worldbody>
+  <tendon><spatial name="t" {}><site site="s"/><site site="w"/></spatial></tendon>"""
+
+
+def slider(folder, more="", body="", joint="", geom=""):
+    """The file, and MuJoCo's model of it."""
+    path = robot(folder, SLIDER.format(body, joint, geom), more)["model"]
+    try:
+        return Path(path), mujoco.MjModel.from_xml_path(path)
+    except ValueError as error:
+        if "unrecognized" in str(error) and mujoco.mj_version() < 4_002_000:
+            pytest.skip("needs a newer MuJoCo")
+        raise
+
+
+def forward(model, control=0.0, position=0.0, velocity=0.0):
+    data = mujoco.MjData(model)
+    data.ctrl[:], data.qpos[:], data.qvel[:] = control, position, velocity
+    mujoco.mj_forward(model, data)
+    return data
+
+
+def actuators(*elements):
+    return f"<actuator>{''.join(f'<{element}/>' for element in elements)}</actuator>"
+
+
+MOTOR = 'motor joint="j" gear="-2" ctrlrange="-1 3"'
+SERVO = 'position joint="j" gear="3" kp="5" kv="2" forcerange="-7 9" group="1"'
+DRIVES = {
+    "a motor": actuators(MOTOR),
+    "a servo": actuators(SERVO),
+    "both": actuators(MOTOR.replace("-2", "2"), SERVO),
+    "a motor, and a servo without gains": actuators(MOTOR, 'position joint="j" kp="0"'),
+    "a damping ratio": actuators('position joint="j" gear="2" kp="5" dampratio="0.7"'),
+    "a constant bias": actuators('general joint="j" gainprm="2" biastype="affine" biasprm="1" ctrlrange="-1 3"'),
+    "a pid, which has two controls": actuators(
+        'pid joint="j" kp="3" kv="2" forcerange="-1 1"', MOTOR.replace("-2", "2")
+    ),
+    "a disabled group": actuators(MOTOR, SERVO) + '<option actuatorgroupdisable="1"/>',
+    "a disabled filter": actuators(MOTOR, 'general joint="j" dyntype="filter" group="2"')
+    + '<option actuatorgroupdisable="2"/>',
+    "unclamped controls": actuators(MOTOR + ' forcerange="-8 8"') + '<option><flag clampctrl="disable"/></option>',
+    "a tendon": TENDON.format("") + actuators(SERVO.replace('joint="j"', 'tendon="t"')),
+    "a tendon's force limit": TENDON.format('actuatorfrclimited="true" actuatorfrcrange="-1 2"')
+    + actuators('motor tendon="t" gear="-2"'),
+}
+
+
+@pytest.mark.parametrize("joint", ["", 'actuatorfrcrange="-4 5"'])
+@pytest.mark.parametrize("drive", DRIVES)
+def test_gains_and_force_limits_are_those_that_mujoco_applies(tmp_path, drive, joint):
+    path, model = slider(tmp_path, DRIVES[drive], joint=joint)
+    motor = robot_file.read(path).parts[-1].motor
+
+    def force(**state):
+        return forward(model, **state).qfrc_actuator[0]
+
+    gains = [(force() - force(**{key: 1e-4})) / 1e-4 for key in ("position", "velocity")]
+    assert [motor.kp, motor.kv] == pytest.approx(gains)
+    extremes = sorted([force(control=-1e8), force(control=1e8)])
+    assert np.clip(motor.force_range, -1e6, 1e6) == pytest.approx(np.clip(extremes, -1e6, 1e6))
+
+
+def test_a_servo_without_gains_keeps_its_force_limit_for_those_given_later(tmp_path):
+    path, _ = slider(tmp_path, actuators('position joint="j" kp="0" ctrlrange="-1 1" forcerange="-7 9"'))
+    assert robot_file.read(path).parts[-1].motor.force_range == (-7, 9)
+
+
+def test_a_file_that_disables_actuation_has_no_gains(tmp_path):
+    path, model = slider(tmp_path, actuators(SERVO) + '<option><flag actuation="disable"/></option>')
+    assert robot_file.read(path).parts[-1].motor.kp == 0 == forward(model, position=1).qfrc_actuator[0]
+
+
+@pytest.mark.parametrize("flags", ["", 'spring="disable"', 'damper="disable"', 'spring="disable" damper="disable"'])
+@pytest.mark.parametrize("more", ["", actuators('motor joint="j" gear="2" damping="0.3" armature="0.4"')])
+def test_passive_forces_give_mujocos_acceleration(tmp_path, flags, more):
+    more, joint = f"{more}<option><flag {flags}/></option>", 'stiffness="3" springref="0.1" damping="2" armature="0.5"'
+    path, model = slider(tmp_path, more, 'gravcomp="0.6"', joint)
+    part = robot_file.read(path).parts[-1]
+    force = -9.81 * part.link.gravity_scale - part.dof["stiffness"] * (0.3 - part.dof["rest"]) - part.dof["damping"] * 2
+    assert force / (1 + part.dof["armature"]) == pytest.approx(forward(model, position=0.3, velocity=2).qacc[0])
+
+
+@pytest.mark.parametrize(
+    ("where", "text", "message"),
+    [
+        ("more", '<option viscosity="0.1"/>', "fluid forces"),
+        ("more", '<option><flag filterparent="disable"/></option>', "filterparent"),
+        ("more", '<equality><weld name="e" body1="b"/></equality>', "equality 'e' uses a weld equality"),
+        ("more", TENDON.format("") + '<equality><tendon tendon1="t"/></equality>', "tendon equality"),
+        ("more", TENDON.format('stiffness="1"'), "tendon 't' uses a tendon with a limit, spring"),
+        ("more", SPATIAL.format('range="0 1"'), "tendon 't' uses a spatial tendon"),
+        ("more", SPATIAL.format("") + actuators('motor tendon="t"'), "tendon 't' uses a spatial tendon"),
+        ("more", actuators('general joint="j" dyntype="filter"'), "actuator with dynamics"),
+        ("more", actuators('damper joint="j" ctrlrange="0 1"'), "gain that is not fixed"),
+        ("more", actuators('motor site="s"'), "site, slider-crank"),
+        ("more", TENDON.format("") + actuators('motor tendon="t" armature="1"'), "armature, but not on a hinge"),
+    ],
+)
+def test_what_an_mjcf_needs_and_pliant_lacks_is_named(tmp_path, where, text, message):
+    with pytest.raises(pliant.InputError, match=message):
+        robot_file.read(slider(tmp_path, **{where: text})[0])
+
+
+@pytest.mark.skipif(mujoco.mj_version() < 4_002_000, reason="needs a newer MuJoCo")
+@pytest.mark.parametrize(
+    ("more", "body", "joint", "message"),
+    [
+        (TENDON.format('damping="0 1"'), "", "", "tendon 't' uses a tendon with"),
+        ("", "", 'damping="0 1"', "joint 'j' uses nonlinear damping"),
+        ("", "", 'damping="nan"', "joint 'j' has NaN for its damping"),
+    ],
+)
+def test_a_value_that_pliant_cannot_simulate_is_named(tmp_path, more, body, joint, message):
+    with pytest.raises(pliant.InputError, match=message):
+        robot_file.read(Path(robot(tmp_path, SLIDER.format(body, joint, ""), more)["model"]))
+
+
+@pytest.mark.parametrize(
+    ("where", "text", "message"),
+    [
+        ("more", actuators('general joint="j" biastype="user"'), "bias that is not affine"),
+        ("more", actuators('general joint="j" biastype="affine" biasprm="0 5"'), "negative kp"),
+        ("more", actuators('general joint="j" gainprm="0" biastype="affine" biasprm="0 -5"'), "bias without a gain"),
+        ("more", actuators('motor name="m" joint="j" delay="0.1" nsample="3"'), "actuator 'm' uses a delay"),
+        ("more", DRIVES["a tendon's force limit"] + actuators('motor tendon="t"'), "of several actuators"),
+        ("joint", 'stiffness="1" springyield="0.1"', "joint 'j' uses a plastic spring"),
+        ("geom", 'surfacevel="1 0 0 0 0 0"', "geom 'g' uses a moving surface"),
+        ("geom", 'adhesion="1"', "geom 'g' uses adhesion"),
+    ],
+)
+def test_what_a_robot_works_without_draws_a_warning(tmp_path, where, text, message):
+    with pytest.warns(UserWarning, match=message):
+        assert robot_file.read(slider(tmp_path, **{where: text})[0]).parts[-1].motor
+
+
+@pytest.mark.skipif(mujoco.mj_version() < 4_002_000, reason="needs a newer MuJoCo")
+def test_a_body_that_starts_asleep_draws_a_warning(tmp_path):
+    path = robot(tmp_path, SLIDER.format('sleep="init"', "", ""), '<option><flag sleep="enable"/></option>')["model"]
+    with pytest.warns(UserWarning, match="body 'b' uses sleep"):
+        robot_file.read(Path(path))
+
+
+def test_gravity_compensation_within_a_force_limit_draws_a_warning(tmp_path):
+    path, _ = slider(tmp_path, body='gravcomp="1"', joint='actuatorgravcomp="true" actuatorfrcrange="-1 1"')
+    with pytest.warns(UserWarning, match="joint 'j' has `actuatorgravcomp`"):
+        robot_file.read(path)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        SPATIAL.format(""),
+        '<deformable><skin file="missing.skn"/></deformable>',
+        '<asset><texture name="t" type="2d" file="missing.png"/></asset><worldbody><light texture="t"/></worldbody>',
+        """<extension><plugin plugin="mujoco.sensor.touch_grid"/></extension>
+          <sensor><plugin plugin="mujoco.sensor.touch_grid" objtype="site" objname="s"><config key="size" value="3 3"/>
+          <config key="fov" value="45 45"/><config key="gamma" value="0"/><config key="nchannel" value="1"/>
+          </plugin></sensor>""",
+    ],
+    ids=["a slack tendon", "a skin", "a light's texture", "a sensor plugin"],
+)
+def test_what_only_draws_or_measures_is_no_obstacle(tmp_path, more):
+    path = Path(robot(tmp_path, SLIDER.format("", "", ""), more)["model"])
+    assert robot_file.read(path).parts[-1].joint_name == "j"
+
+
+def test_a_geom_takes_its_materials_colour_unless_it_has_its_own(tmp_path):
+    geoms = '<geom size="1" material="m"/><geom size="1" material="m" rgba="0 1 0 1"/><geom size="1"/>'
+    path = Path(robot(tmp_path, geoms, '<asset><material name="m" rgba="1 0 0 1"/></asset>')["model"])
+    assert [collider.color for collider in robot_file.read(path).parts[0].colliders] == [(1, 0, 0), (0, 1, 0), None]
+
+
+def test_a_name_given_to_an_unnamed_element_is_not_one_of_the_files(tmp_path):
+    bodies = '<body><joint/><geom size="1"/></body><body name="body1"><joint name="joint0"/><geom size="1"/></body>'
+    parts = robot_file.read(Path(robot(tmp_path, bodies)["model"])).parts[1:]
+    assert [(part.name, part.joint_name) for part in parts] == [("body1_", "joint0_"), ("body1", "joint0")]
+
+
+def test_a_mocap_body_does_not_touch_its_child(tmp_path):
+    entity = robot(tmp_path, f'<body mocap="true"><geom size="0.1"/>{SLIDER.format("", "", "")}</body>')
+    assert pliant.Scene.from_dict({"entities": {"arm": entity}}).build().info()["contact_pairs"] == 0
+
+
+def inertial(moments=(2, 3, 4), rpy="0 0 0"):
+    tensor = 'ixx="{}" iyy="{}" izz="{}" ixy="0" ixz="0" iyz="0"'.format(*moments)
+    return f'<inertial><origin rpy="{rpy}"/><mass value="1"/><inertia {tensor}/></inertial>'
+
+
+def joined(name, kind="continuous", joint="", link=None):
+    return f"""<link name="{name}">{inertial() if link is None else link}</link>
+      <joint name="{name}" type="{kind}"><parent link="root"/><child link="{name}"/>{joint}</joint>"""
+
+
+def read_urdf(folder, text):
+    (path := folder / "robot.urdf").write_text(f'<robot name="r"><link name="root"/>{text}</robot>')
+    return robot_file.read(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit", "expected"),
+    [
+        ("revolute", 'lower="-1" upper="2"', [(-1, 2)]),
+        ("revolute", 'upper="2"', [(0, 2)]),
+        ("prismatic", 'lower="-1"', [(-1, 0)]),
+        ("revolute", 'lower="1" upper="-1"', []),
+        ("continuous", 'lower="-1" upper="2"', []),
+        ("planar", 'lower="-1" upper="2"', []),
+    ],
+)
+def test_a_urdfs_limits_mean_what_the_format_says(tmp_path, kind, limit, expected):
+    parts = read_urdf(tmp_path, joined("a", kind, f"<limit {limit}/>")).parts
+    assert [(part.dof["lower"], part.dof["upper"]) for part in parts if "lower" in part.dof] == expected
+
+
+def test_a_urdfs_inertia_is_turned_by_its_origin(tmp_path):
+    inertia = read_urdf(tmp_path, joined("a", link=inertial(rpy="0.3 -0.5 1"))).parts[-1].link.inertia
+    x, y, z = Rotation.from_rotvec(np.diag([0.3, -0.5, 1])).as_matrix()
+    np.testing.assert_allclose(inertia, z @ y @ x @ np.diag([2, 3, 4]) @ (z @ y @ x).T, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("moments", [(1, 1, 2.001), (0, 1, 1)], ids=["a rounded plate", "a rod"])
+def test_a_urdf_keeps_an_inertia_on_the_edge_of_the_possible(tmp_path, moments):
+    inertia = read_urdf(tmp_path, joined("a", link=inertial(moments))).parts[-1].link.inertia
+    np.testing.assert_allclose(inertia, np.diag(moments), atol=1e-3)
+
+
+def test_an_impossible_inertia_is_raised_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="robot.urdf: link 'a' has an inertia that no body can have"):
+        inertia = read_urdf(tmp_path, joined("a", link=inertial((1, 2, 5)))).parts[-1].link.inertia
+    np.testing.assert_allclose(inertia, np.diag([2, 3, 5]), atol=1e-3)
+
+
+@pytest.mark.parametrize("options", ['boundmass="3" boundinertia="2"', 'inertiafromgeom="true"', ""])
+def test_a_urdfs_compiler_options_give_mujocos_masses(tmp_path, options):
+    (tmp_path / "parts").mkdir()
+    trimesh.creation.box([0.1, 0.2, 0.3]).export(tmp_path / "parts" / "box.stl")
+    link = inertial((1, 1, 4)) + '<collision><geometry><mesh filename="elsewhere/box.stl"/></geometry></collision>'
+    compiler = f'<compiler meshdir="parts" strippath="true" balanceinertia="true" {options}/>'
+    found = read_urdf(tmp_path, f"<mujoco>{compiler}</mujoco>{joined('a', link=link)}").parts[-1].link
+    expected = mujoco.MjModel.from_xml_path(str(tmp_path / "robot.urdf")).body("a")
+    assert [found.mass, *np.linalg.eigvalsh(found.inertia)] == pytest.approx(
+        [*expected.mass, *sorted(expected.inertia)]
+    )
+
+
+def test_a_urdfs_option_is_read(tmp_path):
+    arm = joined("a", "revolute", '<limit lower="-1" upper="1"/>')
+    flagged = read_urdf(tmp_path, f'<mujoco><option><flag limit="disable"/></option></mujoco>{arm}')
+    assert "lower" not in flagged.parts[-1].dof
+    with pytest.warns(UserWarning, match="fluid forces.*which pliant ignores"):
+        read_urdf(tmp_path, f'<mujoco><option viscosity="1"/></mujoco>{arm}')
+
+
+def test_a_floating_joint_may_hang_from_any_root_link(tmp_path):
+    _, floating = read_urdf(tmp_path, joined("a", "floating", '<origin xyz="1 2 3"/>')).roots
+    assert (floating.name, floating.start.tolist()) == ("a", [1, 2, 3, 1, 0, 0, 0])
+
+
+def test_a_chain_of_mimics_starts_consistent_and_a_ball_cannot_lead(tmp_path):
+    chain = joined("c", joint='<mimic joint="b" multiplier="3"/>') + joined(
+        "b", joint='<mimic joint="a" offset="0.1"/>'
+    )
+    parts = read_urdf(tmp_path, chain + joined("a")).parts
+    assert {part.name: part.start[0] for part in parts[2:]} == pytest.approx({"a": 0, "b": 0.1, "c": 0.3})
+    with pytest.raises(pliant.InputError, match="'b' mimics 'a'.*revolute"):
+        read_urdf(tmp_path, chain + joined("a", "spherical"))
+
+
+def test_a_urdfs_collada_mesh_is_scaled_by_its_unit(tmp_path, monkeypatch):
+    box = trimesh.creation.box([100, 200, 300])
+    monkeypatch.setattr(urdf, "read_triangles", lambda _: (box.vertices, box.faces))  # pycollada is optional
+    (tmp_path / "box.dae").write_text('<COLLADA><asset><unit name="mm" meter="0.001"/></asset></COLLADA>')
+    link = '<collision><geometry><mesh filename="box.dae"/></geometry></collision>'
+    assert read_urdf(tmp_path, joined("a", link=link)).parts[-1].link.mass == pytest.approx(6)

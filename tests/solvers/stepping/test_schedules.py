@@ -1,0 +1,168 @@
+"""Every schedule against the oracle and against each other; and the five properties of the forward path."""
+
+import numpy as np
+import oracle
+import pytest
+import torch
+from scenery import ELASTIC, WATER, box, rigid, scene, soft
+
+import pliant
+from pliant._trace import kernel as tracer
+from pliant.engine.simulation import Options, Simulation
+from pliant.materials import deformation
+from pliant.solvers.model.features import Optimisations
+from pliant.solvers.stepping import kernels, stages
+
+SCHEDULES = ["per_environment", "chunked"]
+MATERIALS = {
+    "corotated": ELASTIC,
+    "neo_hookean": ELASTIC | {"type": "neo_hookean"},
+    "von_mises": ELASTIC | {"type": "von_mises", "yield_stress": 1500},
+    "liquid": WATER | {"viscosity": 0.5},
+}
+
+
+@pytest.mark.both_precisions
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("name", MATERIALS)
+def test_a_schedule_agrees_with_the_oracle(name, schedule):
+    # The bar is longer than a window, so some of its particles go straight to the grid.
+    floor = "sticky" if name == "neo_hookean" else "slip"
+    bar = soft(box(0.14, 0.02, 0.02), [0.0013, 0.0021, 0.0123], MATERIALS[name], orientation=[1, 0.03, 0, 0.1])
+    sim = scene({"bar": bar}, walls={"z-": floor}, substeps=5).build(2, schedule=schedule)
+    assert sim.info()["schedule"] == schedule
+    start = sim["bar"].positions
+    velocity = torch.stack([start[..., 1] * 9, start[..., 0].sin() * 3, start[..., 0] * 2 - 0.3], -1)
+    sim["bar"].set_velocities(velocity)
+    gradient = sim["bar"]._C.read(sim._batch.state)
+    sim.step(10)
+    inputs = [tensor[0].double().cpu().numpy() for tensor in (start, velocity, gradient, sim["bar"].masses[:, 0])]
+    expected = oracle.simulate(MATERIALS[name], *inputs, 0.0025, (-0.1, -0.1, 0), 0.01, 4e-4, 50, (0, 0, -9.81), floor)
+    assert np.abs(expected[2]).max() > 200
+    tolerances = (1e-10, 1e-8, 1e-4) if start.dtype == torch.float64 else (5e-6, 1e-3, 10)  # m, m/s, Pa
+    for found, wanted, tolerance in zip(
+        (sim["bar"].positions, sim["bar"].velocities, sim["bar"].stress), expected, tolerances, strict=True
+    ):
+        for env in found.cpu().numpy():
+            np.testing.assert_allclose(env, wanted, rtol=0, atol=tolerance)
+
+
+def busy_scene(capacity=1500):
+    tap = {"type": "emitter", "material": WATER, "diameter": 0.02, "speed": 1.0, "capacity": capacity}
+    entities = {
+        "tap": tap | {"position": [0.045, 0, 0.07]},  # first, so that its idle chunks lie before others
+        "plate": rigid(box(0.12, 0.12, 0.002), [0, 0, 0.05], mass=0.3),
+        "above": soft(box(0.05), [0.001, 0.002, 0.077], velocity=[0.1, 0, -0.4]),
+        "below": soft(box(0.047), [0.003, 0.001, 0.0245], MATERIALS["von_mises"]),
+    }
+    return scene(entities)
+
+
+def test_schedules_agree_on_a_scene_with_every_kind_of_contact():
+    ends = []
+    for schedule in SCHEDULES:
+        sim = busy_scene().build(2, schedule=schedule)
+        sim.step(15)
+        centres = [sim[name].center_of_mass for name in ("above", "below", "tap")]
+        ends.append(torch.cat([*centres, sim["plate"].position, sim["plate"].contact_force() * 1e-4], 1))
+    assert ends[0][0, 11] < 0.049
+    torch.testing.assert_close(*ends, rtol=0, atol=5e-5)
+
+
+def test_sorting_the_particles_changes_no_bit():
+    ends = []
+    for sort in (False, True):
+        sim = busy_scene().build(2, schedule="chunked")
+        sim.step(5)
+        sorter = sim._batch.stepper._sorter
+        sorter.reset()
+        if sort:
+            sorter.sort(sim._batch.state)
+            assert (sim._batch.stepper.tensors["order"].diff() != 1).sum() > 50
+        sim.step(2)
+        ends.append(sim._batch.state)
+    assert torch.equal(*ends)
+
+
+def test_the_schedule_follows_the_scene(device):
+    assert scene({"a": soft(box(0.04), [0, 0, 0.1])}).build(300).info()["schedule"] == "per_environment"
+    assert scene({"a": soft(box(0.16), [0, 0, 0.1])}).build(1).info()["schedule"] == "chunked"
+
+
+def test_idle_capacity_changes_neither_the_result_nor_a_cpus_schedule(device):
+    ends = []
+    for capacity in (1500, 200_000):
+        sim = busy_scene(capacity).build(2, schedule="auto" if device == "cpu" else "per_environment")
+        sim.step(5)
+        ends.append(torch.cat([sim["tap"].positions[:, :10], sim["above"].positions, sim["below"].positions], 1))
+    assert torch.equal(*ends) and sim["above"].center_of_mass[0, 2] < 0.076
+
+
+def falling(name, **optimisations):
+    cube = soft(box(0.03), [0.001, 0.002, 0.017], MATERIALS[name], velocity=[0.2, 0, -0.5])
+    return Simulation(scene({"cube": cube}, substeps=5), Options(optimisations=Optimisations(**optimisations)))
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"), [("von_mises", "fuse_svd"), ("corotated", "skip_svd"), ("liquid", "dirty_list")]
+)
+def test_an_optimisation_does_not_change_the_result(name, switch):
+    sims = falling(name), falling(name, **{switch: False})
+    for sim in sims:
+        sim.step(10)
+    torch.testing.assert_close(*(sim["cube"].positions for sim in sims), rtol=0, atol=2e-6)
+
+
+def test_property_1_one_pass_updates_f_and_scatters():
+    def passes(sim):
+        return sum(isinstance(phase, stages.ParticlePhase) for phase in stages.substep(sim._batch.features))
+
+    assert (passes(falling("von_mises")), passes(falling("von_mises", fuse_svd=False))) == (2, 3)
+
+
+@pytest.mark.parametrize("name", MATERIALS)
+def test_property_2_only_a_material_that_needs_the_svd_compiles_it(name, monkeypatch):
+    calls, eigen = [], deformation._eigen
+    monkeypatch.setattr(deformation, "_eigen", lambda *args: calls.append(1) or eigen(*args))
+    monkeypatch.setattr(kernels, "_cache", {})
+    monkeypatch.setattr(tracer, "live_statements", lambda root: (_ for _ in ()).throw(InterruptedError))
+    with pytest.raises(InterruptedError):  # traced; there is no need to compile it
+        falling(name).step()
+    assert len(calls) == (name == "von_mises")
+
+
+def test_property_3_only_touched_nodes_are_cleared():
+    sim = falling("corotated")
+    values = sim._batch.stepper.tensors["grid_values"]
+    values[-1] = 7  # a corner that nothing touches
+    sim.step(3)
+    assert values[-1] == 7 and not values[:-1].any() and not sim._batch.stepper.tensors["grid_marks"].any()
+
+
+@pytest.mark.parametrize(("options", "reads"), [({}, 6), ({"check_every": 30}, 2), ({"on_failure": "flag"}, 0)])
+def test_property_4_the_host_reads_the_flags_rarely(options, reads):
+    sim = falling("corotated").scene.build(**options)
+    sim.step(12)
+    assert sim._watch.looks == reads
+
+
+@pytest.mark.gpu
+def test_property_4_a_controlled_step_never_waits_for_the_device():
+    sim = pliant.scenes.load("grasp").build(8, on_failure="flag")
+    mask = torch.arange(8, device="cuda") < 2
+    for mode in ("default", "error"):
+        torch.cuda.set_sync_debug_mode(mode)
+        try:
+            sim["arm"].control(position=sim["arm"].inverse_kinematics("hand", [0.64, 0, 0.14], [0, 1, 0, 0]))
+            sim.step(2)
+            sim.reset(mask)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert sim.time.tolist() == pytest.approx([0, 0] + [0.02] * 6)
+
+
+def test_property_5_there_is_one_grid_and_no_gradient_buffer():
+    sim = falling("corotated")
+    tensors = sim._batch.stepper.all_tensors
+    assert tensors["grid_values"].numel() == 4 * np.prod(sim.info()["grid_nodes"])
+    assert not [name for name in tensors if "adjoint" in name]
