@@ -1,67 +1,21 @@
-"""A validated description of what to simulate."""
+"""A scene: a description that has been checked against its files, and can be built."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PrivateAttr, model_validator
-
-from pliant._errors import InputError, suggest
 from pliant._files import PathLike
-from pliant._schema import Place, Spec, Vector, problem
+from pliant.engine.assembly.assemble import assembly_of
 from pliant.engine.description import yaml_file
-from pliant.engine.description.atoms import check_time_step, has_atoms, read_atoms
-from pliant.engine.description.camera import Camera
-from pliant.engine.description.commands import ACTIONS, Command
-from pliant.engine.description.entities import AnyEntity, Domain, Emitter, Rigid, Soft
-from pliant.engine.description.ranges import Ranges
-from pliant.materials import Material
-from pliant.solvers.model.features import MAX_SUBSTEPS
+from pliant.engine.description.atoms import has_atoms
+from pliant.engine.description.scene import SceneDescription
 
 if TYPE_CHECKING:
     from pliant.engine.simulation import Simulation
 
-VERSION = 1
-MAX_ENTITIES = 4096
-MAX_STEPS = 2**24  # the state counts steps in its own precision, and float32 stops here
 
-
-def _version(value: Any) -> Any:
-    if str(value) not in (str(VERSION), f"{VERSION}.0"):
-        raise problem(f"is {value!r}, but this pliant reads version {VERSION}. Upgrade pliant, or correct the number.")
-    return VERSION
-
-
-def _substeps(value: Any) -> Any:
-    if str(value).lower() == "auto":
-        return "auto"
-    try:
-        if float(value).is_integer() and 1 <= float(value) <= MAX_SUBSTEPS:
-            return int(float(value))
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise problem(f"should be `auto` or a whole number from 1 to {MAX_SUBSTEPS:,}, but is {value!r:.40}.")
-
-
-class Scene(Spec):
+class Scene(SceneDescription):
     """What to simulate. Units are SI, with z up. `docs/scenes.md` describes every key."""
-
-    version: Annotated[int, BeforeValidator(_version)] = VERSION
-    dt: PositiveFloat = Field(5e-3, description="the length of a step, s")
-    substeps: Annotated[int | Literal["auto"], BeforeValidator(_substeps)] = "auto"
-    gravity: Vector = (0.0, 0.0, -9.81)
-    domain: Domain | None = None
-    entities: dict[str, AnyEntity] = Field(min_length=1, max_length=MAX_ENTITIES)
-    max_contacts: int | None = Field(None, ge=1, description="pairs of rigid shapes that may touch at once")
-    duration: PositiveFloat = Field(1.0, description="how long `pliant run` runs, s")
-    script: list[Command] = []
-    randomize: dict[str, Ranges] = Field({}, description="by entity: ranges to draw from at each reset")
-    camera: Camera = Camera()
-
-    _source: yaml_file.Source = PrivateAttr(yaml_file.Source("scene"))
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
-    _particles: int = PrivateAttr(0)  # about how many, once the scene is checked
 
     @classmethod
     def load(cls, path: PathLike) -> "Scene":
@@ -72,20 +26,6 @@ class Scene(Spec):
     def from_dict(cls, data: Mapping[str, Any], folder: PathLike = ".") -> "Scene":
         """From what a YAML file would hold. Paths in it are relative to `folder`."""
         return cls._checked(data, yaml_file.Source("scene"), Path(folder).absolute())
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values that `from_dict` takes back."""
-        return self.model_dump(mode="json", exclude_none=True)
-
-    @property
-    def folder(self) -> Path:
-        """What the scene's paths are relative to."""
-        return self._folder
-
-    @property
-    def steps(self) -> int:
-        """The steps that cover `duration`."""
-        return math.ceil(self.duration / self.dt - 1e-6)
 
     def build(
         self,
@@ -109,7 +49,7 @@ class Scene(Spec):
             script: Whether `step` plays the scene's script.
             tape_budget: Bytes that the tape may use. By default, half of the free memory.
         """
-        from pliant.engine.simulation import Options, Simulation
+        from pliant.engine.simulation import Options
 
         options = Options(
             n_envs=n_envs,
@@ -122,58 +62,16 @@ class Scene(Spec):
             tape_budget=tape_budget,
         )
         if has_atoms(self.entities):
-            from pliant.engine.atoms.simulation import AtomSimulation
+            from pliant.engine.atoms.atom_simulation import AtomSimulation
 
             return AtomSimulation(self, options)
-        return Simulation(self, options)
+        from pliant.engine.body_simulation import BodySimulation
 
-    def _error(self, place: Place, message: str) -> InputError:
-        return self._source.error(place, message)
+        return BodySimulation(self, options)
 
     @classmethod
     def _checked(cls, data: Any, source: yaml_file.Source, folder: Path) -> "Scene":
-        from pliant.engine.assembly.assembly import assemble
-
         scene = source.validate(cls, data)
         scene._source, scene._folder = source, folder
-        assembly = assemble(scene, outline_only=True)
-        scene._particles = assembly.model.particle_slots
-        if has_atoms(scene.entities):
-            read_atoms(assembly)
+        assembly_of(scene)
         return scene
-
-    @model_validator(mode="after")
-    def _parts_agree(self) -> "Scene":
-        for name, entity in self.entities.items():
-            if isinstance(entity, Soft | Emitter):
-                if self.domain is None:
-                    raise problem(
-                        "soft material needs a `domain` with `lower`, `upper` and `cell_size`.", "entities", name
-                    )
-                self._check_stable(name, entity.material, self.domain)
-        if has_atoms(self.entities):
-            check_time_step(self.dt)
-        if self.steps > MAX_STEPS:
-            message = f"takes {self.steps:.3g} steps, past the limit of {MAX_STEPS:,}. Shorten it, or lengthen `dt`."
-            raise problem(message, "duration" if "duration" in self.model_fields_set else "dt")
-        for index, command in enumerate(self.script):
-            target = self.entities.get(command.entity)
-            if target is None:
-                raise problem(f"no such entity. {suggest(command.entity, self.entities)}", "script", index, "entity")
-            kind = ACTIONS[command.action]
-            if not isinstance(target, kind) or (isinstance(target, Rigid) and command.move and not target.kinematic):
-                needed = "kinematic rigid" if command.move else kind.model_fields["type"].default
-                raise problem(
-                    f"is for a {needed} entity, which {command.entity!r} is not.", "script", index, command.action
-                )
-        return self
-
-    def _check_stable(self, name: str, material: Material, domain: Domain) -> None:
-        needed = domain.substeps_for(material, self.dt)
-        if needed > (MAX_SUBSTEPS if self.substeps == "auto" else self.substeps):
-            need = f"substeps must be under {material.stable_substep(domain.cell_size):.3g} s"
-            if needed > MAX_SUBSTEPS:
-                fix = f"That takes {needed:,}, past the limit of {MAX_SUBSTEPS:,}. Soften it, or use a shorter `dt`."
-                raise problem(f"is so stiff that {need}. {fix}", "entities", name, "material")
-            fix = f"Use at least {needed} substeps, or `substeps: auto`."
-            raise problem(f"is unstable for {name!r}, whose {need}. {fix}", "substeps")

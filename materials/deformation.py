@@ -1,6 +1,7 @@
 """Measures of a deformation gradient. Each is computed only if a law asks for it."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,13 +46,22 @@ class Deformation:
         F: Shape (3, 3).
         fibre: The particle's muscle fibre at rest, a unit vector; zero outside muscle.
         activation: That muscle's activation.
+        carried: The fields that the law declares in `carries`, by name.
+        elapsed: The time since those were last brought up to date [s].
     """
 
     def __init__(
-        self, F: Array, epsilon: float, fibre: Array = None, activation: Scalar = 0.0, always_svd: bool = False
+        self,
+        F: Array,
+        epsilon: float,
+        fibre: Array = None,
+        activation: Scalar = 0.0,
+        *,
+        carried: dict[str, Any] | None = None,
+        elapsed: Scalar = 0.0,
     ) -> None:
-        self.F, self.fibre, self.activation = F, fibre, activation
-        self._epsilon, self._always_svd = epsilon, always_svd
+        self.F, self.fibre, self.activation, self._epsilon = F, fibre, activation, epsilon
+        self.carried, self.elapsed = carried or {}, elapsed
 
     @cached_property
     def b(self) -> Array:
@@ -61,7 +71,7 @@ class Deformation:
     @cached_property
     def J(self) -> Scalar:
         """The volume ratio, det F."""
-        return self.spectrum.stretches.prod() if self._always_svd else determinant(self.F)
+        return determinant(self.F)
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -69,9 +79,10 @@ class Deformation:
 
     @cached_property
     def V(self) -> Array:
-        """The left stretch tensor of the polar decomposition F = V R, from invariants, without an SVD."""
-        if self._always_svd:
-            return self.spectrum.compose(self.spectrum.stretches)
+        """The left stretch tensor of the polar decomposition F = V R, without an SVD.
+
+        With the invariants i₁, i₂ and J of V, Cayley–Hamilton gives V = ((i₁² − i₂) b − b² + i₁ J I) / (i₁ i₂ − J).
+        """
         b, J = self.b, self.J
         b2 = symmetric(b @ b)
         first = np.trace(b)

@@ -4,16 +4,17 @@ A law's methods run while a kernel is traced, with symbolic values in place of i
 functions of `pliant.materials.maths`, not `if` or `math`, and get their gradients for nothing.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from pliant._errors import InputError
-from pliant._schema import Spec
+from pliant._schema import Aside, Spec
 from pliant._trace import Array, Scalar
-from pliant._trace.maths import IDENTITY, largest, log, maximum, sqrt, symmetric
+from pliant._trace.maths import IDENTITY, array, largest, log, maximum, sqrt, symmetric
+from pliant._trace.source import Line, TraceError
 from pliant.materials.deformation import Deformation
 
 
@@ -32,6 +33,20 @@ class Response:
     history: Scalar
 
 
+@dataclass(frozen=True)
+class Law:
+    """What a kernel compiles of a material: its class, and its `options`, the fields that are no parameter."""
+
+    key: tuple[str, str]
+    kind: "type[Material]"
+    options: dict[str, Any] = field(compare=False)
+
+    def with_parameters(self, values: Any) -> "Material":
+        """They are not checked, so that they may be symbolic."""
+        given: dict[str, Any] = self.options | dict(zip(self.kind.parameters(), values, strict=False))
+        return self.kind.model_construct(**given)
+
+
 class Material(Spec):
     """A law. Each `float` field is a parameter that environments may set, and differentiate, separately.
 
@@ -44,15 +59,25 @@ class Material(Spec):
     needs_svd: ClassVar[bool] = False
     flows: ClassVar[bool] = False  # Flowing materials mix with each other. Solid bodies touch and part.
     volume_only: ClassVar[bool] = False  # Keeps its volume ratio in place of F, as a liquid does.
+    carries: ClassVar[dict[str, Any]] = {}  # More fields for each particle, with their starting values. See `evolve`.
+    _placement: ClassVar[tuple[str, ...]] = ()  # Options that the scene's assembly uses up, and no kernel reads.
+    _changes: Aside = PrivateAttr(default_factory=Aside)  # If it comes from a preset: the keys that the scene gave.
 
     @classmethod
     def parameters(cls) -> list[str]:
         """The names of the run-time parameters."""
-        return [name for name, field in cls.model_fields.items() if field.annotation is float]
+        return [name for name, declared in cls.model_fields.items() if declared.annotation is float]
+
+    @classmethod
+    def particle_fields(cls) -> dict[str, Any]:
+        """What a particle stores for this law, and the value that each field starts from."""
+        fields: dict[str, Any] = {"J": 1.0} if cls.volume_only else {"F": np.eye(3)}
+        fields |= {"history": 0.0} if cls.needs_svd else {}
+        return fields | {name: np.array(start, dtype=float) for name, start in cls.carries.items()}
 
     def stiffness(self) -> Scalar:
         """The largest modulus that a lone particle can show [Pa]: 3λ + 2μ. It limits the substep."""
-        raise NotImplementedError
+        raise _lacks(self, "stiffness")
 
     def stiffening(self, deformation: Deformation) -> Scalar:
         """A bound on how many times stiffer than at rest a deformed particle is. Automatic substeps follow it."""
@@ -64,11 +89,15 @@ class Material(Spec):
 
     def stress(self, deformation: Deformation) -> Array:
         """Kirchhoff stress [Pa], shape (3, 3)."""
-        raise NotImplementedError
+        raise _lacks(self, "stress")
+
+    def evolve(self, deformation: Deformation) -> dict[str, Any]:
+        """The new value of each field in `carries`, from `deformation.carried`. `stress` then sees the new ones."""
+        return deformation.carried
 
     def principal(self, stretches: Array, history: Scalar) -> tuple[Array, Array, Scalar]:
         """The return map, on 3 trial stretches: (elastic stretches, principal Kirchhoff stresses [Pa], history)."""
-        raise NotImplementedError
+        raise _lacks(self, "principal")
 
     def stable_substep(self, cell_size: Scalar) -> Scalar:
         """The longest stable substep h [s] of a lone particle: the root of stiffness·h² + 4·viscosity·h = ρ·dx²."""
@@ -81,13 +110,47 @@ class Material(Spec):
         if self.needs_svd:
             spectrum = trial.spectrum
             stretches, stresses, history = self.principal(spectrum.stretches, history)
-            stress = spectrum.compose(stresses)
-            F = F + spectrum.compose(stretches / spectrum.stretches - 1) @ F
+            stress = spectrum.compose(_shaped(self, "principal", stresses, (3,)))
+            F = F + spectrum.compose(_shaped(self, "principal", stretches, (3,)) / spectrum.stretches - 1) @ F
+            history = _shaped(self, "principal", history, ())
         else:
-            stress = self.stress(trial)
+            stress = _shaped(self, "stress", self.stress(trial), (3, 3))
         rate = velocity_gradient + velocity_gradient.T
         viscous = self.shear_viscosity() * (rate - IDENTITY * (np.trace(rate) / 3 if self.volume_only else 0))
         return Response(symmetric(stress + viscous), F, history)
+
+
+def law_of(material: Material) -> Law:
+    kind = type(material)
+    options = {key: value for key, value in material if key not in (*kind.parameters(), *kind._placement)}
+    return Law((kind.__qualname__, repr(options)), kind, options)
+
+
+def evolved(material: Material, deformation: Deformation) -> dict[str, Any]:
+    """`Material.evolve`, with its result checked."""
+    fields = material.evolve(deformation)
+    if not isinstance(fields, dict) or fields.keys() != material.carries.keys():
+        _refuse(material, "evolve", f"should return a dict with the keys of `carries`: {', '.join(material.carries)}.")
+    return {
+        name: _shaped(material, "evolve", fields[name], np.shape(start)) for name, start in material.carries.items()
+    }
+
+
+def _shaped(material: Material, method: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """NumPy would broadcast a wrong shape into a wrong law."""
+    if value is None or np.shape(value) != shape:
+        found = "None" if value is None else f"the shape {np.shape(value)}"
+        _refuse(material, method, f"returns {found} where the shape {shape} is needed. A pressure p is -p * IDENTITY.")
+    return array(value)[()]
+
+
+def _refuse(material: Material, method: str, message: str) -> NoReturn:
+    code = getattr(material, method).__code__
+    raise TraceError(f"{type(material).__name__}.{method} {message}", Line(code.co_filename, code.co_firstlineno))
+
+
+def _lacks(material: Material, method: str) -> Exception:
+    return NotImplementedError(f"{type(material).__name__} has no `{method}`. Define it.")
 
 
 class Elastic(Material):
@@ -127,6 +190,7 @@ def log_volume(deformation: Deformation) -> Scalar:
 
 
 registry: dict[str, type[Material]] = {}
+_ENGINE_FIELDS = {"x", "v", "C", "F", "J", "history", "active"}
 _Law = TypeVar("_Law", bound=Material)
 
 
@@ -138,5 +202,7 @@ def register(law: type[_Law]) -> type[_Law]:
     known = registry.get(name, law)
     if (known.__module__, known.__qualname__) != (law.__module__, law.__qualname__):
         raise InputError(f"The material type {name!r} is taken by {known.__name__}. Choose another name.")
+    for taken in _ENGINE_FIELDS.intersection(law.carries):
+        raise InputError(f"{law.__name__} carries {taken!r}, which is the name of a field of pliant's. Choose another.")
     registry[name] = law
     return law

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 from pydantic import Field
 
@@ -24,6 +26,8 @@ class Muscle(NeoHookean):
     active_stress: float = Field(2e4, ge=0, description="fibre stress at activation 1, Pa")
     fibre: Direction = Field((0.0, 0.0, 1.0), description="in the body's frame")
     groups: list[MuscleGroup] = Field([], description="default: the whole body is one group")
+
+    _placement: ClassVar[tuple[str, ...]] = ("fibre", "groups")
 
     def stiffness(self) -> Scalar:
         return super().stiffness() + 2 * self.active_stress

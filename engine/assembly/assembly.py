@@ -1,58 +1,89 @@
-"""Turns a scene into the solver's model, a starting state and settings. Nothing here touches the device."""
+"""What is known of a scene once its files are read: all that needs no sampling."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pliant._errors import InputError, suggest
 from pliant._schema import Place
 from pliant.engine.description import entities
+from pliant.engine.description.scene import SceneDescription
 from pliant.engine.geometry.mesh_files import read_triangles
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Mesh, Plane, Solid
-from pliant.engine.mechanisms.parts import Collider, Mechanism, rotation
-from pliant.solvers.model.records import Model
-
-if TYPE_CHECKING:
-    from pliant.engine.scene import Scene
+from pliant.engine.mechanisms.parts import Collider, Mechanism, Part, rotation
+from pliant.solvers.model.model import Model
+from pliant.solvers.model.records import Body, Owner, Surface
 
 _SUSPICIOUS_SIZE = 10.0  # m
 
 
 @dataclass
-class Particles:
-    """How a body starts. `spin` is its velocity gradient, shape (3, 3)."""
+class Sample:
+    """A body's particles: `local` (N, 3), in its own frame and `step` apart; and each pin's link, with their mask."""
 
-    positions: np.ndarray
-    velocities: np.ndarray
-    spin: np.ndarray
-    active: bool
+    local: np.ndarray
+    step: float
+    pins: list[tuple[int, np.ndarray]]
+
+
+@dataclass
+class PlannedBody:
+    """A soft body or an emitter. Only a small body has its `sample` yet; `count` estimates that of a large one."""
+
+    index: int
+    record: Body
+    spacing: float
+    count: int = 0
+    collider: Any = None
+    sample: Sample | None = None
+
+
+@dataclass
+class Obstacle:
+    """What soft material can touch."""
+
+    collider: Collider
+    link: int
+    owner: int
+    surface: Surface
+
+
+@dataclass
+class Start:
+    """How a simulation begins: arrays of the state, and fields of each body's particles, by their names."""
+
+    state: dict[str, list[float]]
+    particles: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass
 class Assembly:
-    """The model, and where each entity is in it. `state` and `settings` hold starting values, by layout name."""
+    """The model without its particles, shapes and hulls; what will become those; and where each entity is in it."""
 
-    scene: "Scene"
+    scene: SceneDescription
     model: Model
-    state: dict[str, list[Any]] = field(default_factory=lambda: {"q": [], "qd": [], "used": []})
-    settings: dict[str, list[Any]] = field(default_factory=dict)
+    q: list[float] = field(default_factory=list)
+    qd: list[float] = field(default_factory=list)
     mechanisms: dict[str, Mechanism] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)
-    bodies: dict[str, int] = field(default_factory=dict)
-    particles: list[Particles] = field(default_factory=list)
+    bodies: dict[str, PlannedBody] = field(default_factory=dict)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    hulls: list[tuple[Part, Collider]] = field(default_factory=list)
+    hull_pairs: list[list[int]] = field(default_factory=list)
+    atoms: Any = None  # `atoms.Contents`, in a scene of atoms
 
-    def add_settings(self, **rows: Any) -> None:
-        for name, row in rows.items():
-            self.settings.setdefault(name, []).append(row)
+    @property
+    def particles(self) -> int:
+        """About how many there will be."""
+        return sum(body.count for body in self.bodies.values())
 
     def add_owner(self, name: str, friction: float) -> int:
-        self.owners[name] = self.model.owners
-        self.model.owners += 1
-        self.add_settings(friction=friction)
+        self.owners[name] = len(self.model.owners)
+        self.model.owners.append(Owner(friction))
         return self.owners[name]
 
     @contextmanager
@@ -92,26 +123,6 @@ class Assembly:
         if name not in parts:
             raise self.error(place, f"{name!r} is not a rigid body or a robot's link. {suggest(name, parts)}")
         return parts[name]
-
-
-def assemble(scene: "Scene", outline_only: bool = False) -> Assembly:
-    """With `outline_only`, makes every check but samples no particles or distances: capacities are estimates."""
-    from pliant.engine.assembly import contact as assembly_contact
-    from pliant.engine.assembly import rigid as assembly_rigid
-    from pliant.engine.assembly import soft as assembly_soft
-    from pliant.engine.running import randomize, script
-
-    assembly = Assembly(scene, Model(scene.dt, None if scene.substeps == "auto" else int(scene.substeps)))
-    assembly.settings |= {"gravity": list(scene.gravity), "friction": [0.0]}
-    assembly_rigid.add_mechanisms(assembly)
-    assembly_soft.add_bodies(assembly, outline_only)
-    assembly_rigid.add_shapes(assembly, outline_only)
-    assembly_contact.add_contact(assembly, outline_only)
-    script.check(assembly)
-    randomize.check(assembly)
-    if scene.camera.attach:
-        assembly.part(scene.camera.attach, "camera", "attach")
-    return assembly
 
 
 def placed(entity: entities.Posed, points: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Adds to an `Assembly` the rigid shapes that can touch each other, and the pairs that they form."""
+"""The rigid shapes that can touch each other, and the pairs that they form."""
 
 from dataclasses import replace
 
@@ -8,15 +8,14 @@ from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.geometry.hulls import polytope
 from pliant.engine.geometry.shapes import Plane, Solid
 from pliant.engine.mechanisms.parts import Collider, Part
-from pliant.solvers.model.hulls import Geometry, Hull, Sizes
-from pliant.solvers.model.records import Form, Joint, Model
+from pliant.solvers.model.model import HullGeometry, Model
+from pliant.solvers.model.records import Form, Hull, Joint
 
 MAX_COLLIDERS = 4096
 MAX_PAIRS = 2**18
 
 
-def add_contact(assembly: Assembly, outline_only: bool) -> None:
-    model, geometry = assembly.model, assembly.model.contact
+def choose_pairs(assembly: Assembly) -> None:
     parts = [part for mechanism in assembly.mechanisms.values() for part in mechanism.parts]
     shapes = [(part, collider) for part in parts for collider in part.colliders]
     if not any(part.link.movable for part, _ in shapes):
@@ -31,29 +30,25 @@ def add_contact(assembly: Assembly, outline_only: bool) -> None:
         advice = "Use fewer shapes, or keep some apart with `contype` and `conaffinity` in the robot's file."
         message = f"have {len(pairs):,} pairs of rigid shapes that may touch, past the limit of {MAX_PAIRS:,}. {advice}"
         raise assembly.error(("entities",), message)
-    if outline_only or not pairs:
-        return
+    assembly.hulls, assembly.hull_pairs = shapes, pairs
 
-    templates: dict[int, Hull] = {}
-    for part, collider in shapes:
+
+def hulls_of(assembly: Assembly) -> tuple[list[Hull], HullGeometry]:
+    model, geometry, hulls, templates = assembly.model, HullGeometry(), list[Hull](), dict[int, Hull]()
+    for part, collider in assembly.hulls:
         if id(collider.geometry) not in templates:
             templates[id(collider.geometry)] = _add_polytope(geometry, collider.geometry)
         hull = replace(templates[id(collider.geometry)], link=part.index, owner=assembly.owners[part.entity])
-        geometry.hulls.append(replace(hull, position=collider.position * 1.0, orientation=collider.orientation * 1.0))
-    chains = [set(model.chain(hull.link)) for hull in geometry.hulls]
-    geometry.pairs = [(a, b, len(chains[a] & chains[b])) for a, b in pairs]
-    geometry.sizes = Sizes(
-        hulls=len(shapes),
-        pairs=len(pairs),
-        capacity=min(len(pairs), assembly.scene.max_contacts or _likely_contacts(model)),
-        cylinders=any(hull.form == Form.CYLINDER for hull in geometry.hulls),
-        solid_pairs=any(geometry.hulls[a].form != Form.PLANE for a, _ in pairs),
-    )
+        hulls.append(replace(hull, position=collider.position, orientation=collider.orientation))
+    chains = [set(model.chain(hull.link)) for hull in hulls]
+    geometry.pairs = [(a, b, len(chains[a] & chains[b])) for a, b in assembly.hull_pairs]
+    geometry.capacity = min(len(geometry.pairs), assembly.scene.max_contacts or _likely_contacts(model, hulls))
+    return hulls, geometry
 
 
-def _likely_contacts(model: Model) -> int:
+def _likely_contacts(model: Model, hulls: list[Hull]) -> int:
     """Enough for free boxes packed in a block, where each has 26 neighbours."""
-    moving = sum(model.links[hull.link].movable for hull in model.contact.hulls)
+    moving = sum(model.links[hull.link].movable for hull in hulls)
     return 16 + 3 * moving + 10 * sum(link.joint == Joint.FREE for link in model.links)
 
 
@@ -87,7 +82,7 @@ def _bound(shape: Solid | Plane) -> float:
     return float(size.max() if shape.form in (Form.SPHERE, Form.CAPSULE) else np.linalg.norm(size))
 
 
-def _add_polytope(geometry: Geometry, shape: Solid | Plane) -> Hull:
+def _add_polytope(geometry: HullGeometry, shape: Solid | Plane) -> Hull:
     """Returns a hull that is yet to be placed."""
     core, size = polytope(shape), np.zeros(3) if isinstance(shape, Plane) else shape.half_extents()
     spans = len(geometry.points), len(core.vertices), len(geometry.faces), len(core.faces)
@@ -96,4 +91,4 @@ def _add_polytope(geometry: Geometry, shape: Solid | Plane) -> Hull:
         geometry.planes.append(plane)
         geometry.faces.append((len(geometry.points), len(corners)))
         geometry.points += list(corners)
-    return Hull(0, 0, shape.form, np.zeros(3), np.zeros(4), size, _bound(shape), core.radius, *spans)
+    return Hull(shape.form, _bound(shape), core.radius, *spans, size)

@@ -1,4 +1,4 @@
-"""Adds a scene's rigid bodies, robots, sinks and walls to an `Assembly`."""
+"""Adds a scene's rigid bodies and robots to an `Assembly`."""
 
 from dataclasses import replace
 
@@ -7,16 +7,12 @@ import numpy as np
 from pliant._errors import InputError, suggest
 from pliant.engine.assembly.assembly import Assembly, placed
 from pliant.engine.description import entities
-from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Plane
-from pliant.engine.geometry.voxels import signed_distances
-from pliant.engine.mechanisms.parts import Collider, Mechanism, Part, quaternion, rotation
+from pliant.engine.mechanisms.parts import Mechanism, Part, quaternion, rotation
 from pliant.engine.mechanisms.start_pose import least_miss, start_followers
-from pliant.solvers.model.records import Coupling, Joint, Link, Shape, Surface
+from pliant.solvers.model.records import Coupling, Joint, Link
 
 MAX_DOFS = 512
-MAX_SHAPES = 4096
-_THIN = 2.0  # cells
 _REACH_TOLERANCE = 1e-3  # m
 _SLACK = 0.1  # rad or m; a joint may start this far past a limit, as a Panda with every joint at 0 does
 
@@ -49,61 +45,14 @@ def add_mechanisms(assembly: Assembly) -> None:
         model.couplings += [Coupling(a.link.dof, b.link.dof, terms) for a, b, terms in mechanism.couplings]
 
 
-def add_shapes(assembly: Assembly, outline_only: bool) -> None:
-    """What soft material can touch."""
-    scene, model = assembly.scene, assembly.model
-    if not model.bodies:
-        return
-    sampled: dict[int, Shape] = {}
-
-    def add(collider: Collider, link: int, owner: int, surface: Surface) -> None:
-        assert model.domain is not None
-        geometry, cell = collider.geometry, model.domain.cell_size
-        shape = Shape(link, geometry.form)
-        if not isinstance(geometry, Plane):
-            shape.size = geometry.half_extents()
-            if surface == Surface.SOLID and geometry.wall_thickness() < _THIN * cell and np.sort(shape.size)[1] > cell:
-                shape.wall = geometry.wall_thickness() / 2
-        if isinstance(geometry, MeshSolid) and not outline_only:
-            if id(geometry) not in sampled:
-                voxels, shape.voxel_size = signed_distances(geometry, cell, min(b.radius for b in model.bodies))
-                shape.voxel_start, shape.voxel_counts = sum(v.size for v in model.voxels), np.array(voxels.shape)
-                model.voxels.append(voxels)
-            shape = sampled.setdefault(id(geometry), shape)
-        shape = replace(shape, position=collider.position, orientation=collider.orientation)
-        model.shapes.append(replace(shape, link=link, owner=owner, surface=surface))
-
-    assert scene.domain is not None
-    for index, face in enumerate(entities.FACES):
-        inward = np.eye(3)[index // 2] * (-1) ** index
-        turn = np.array([0.0, 1, 0, 0]) if face == "z+" else np.array([1 + inward[2], -inward[1], inward[0], 0])
-        wall = Collider(
-            Plane(), np.array((scene.domain.lower, scene.domain.upper)[index % 2]), turn / np.linalg.norm(turn)
-        )
-        add(wall, 0, 0, Surface.STICKY if scene.domain.is_sticky(face) else Surface.SOLID)
-    for name, mechanism in assembly.mechanisms.items():
-        for part in mechanism.parts:
-            for collider in part.colliders:
-                add(collider, part.index, assembly.owners[name], Surface.SOLID)
-    sinks = {name: entity for name, entity in scene.entities.items() if isinstance(entity, entities.Sink)}
-    colliders = [assembly.collider(sink.shape, "entities", name, "shape") for name, sink in sinks.items()]
-    for (name, sink), own in zip(sinks.items(), colliders, strict=True):
-        link = assembly.part(sink.attach, "entities", name, "attach").index if sink.attach else 0
-        collider = Collider(own.geometry, placed(sink, own.position), np.array(sink.orientation))
-        add(collider, link, assembly.add_owner(name, 0.0), Surface.SINK)
-    if len(model.shapes) > MAX_SHAPES:
-        raise assembly.error(("entities",), f"have {len(model.shapes):,} shapes, past the limit of {MAX_SHAPES:,}.")
-
-
 def _add_part(assembly: Assembly, part: Part) -> None:
     model = assembly.model
     part.index = model.add_link(part.link, part.driven)
     dofs = range(part.link.dof, len(model.dofs))
     for dof in dofs:
-        model.dofs[dof] = replace(model.dofs[dof], **part.dof)  # type: ignore[arg-type]
-        assembly.add_settings(kp=part.motor.kp, kv=part.motor.kv, force_range=part.motor.force_range)
-    assembly.state["q"] += list(part.start)
-    assembly.state["qd"] += [0.0] * len(dofs) if part.start_speed is None else list(part.start_speed)
+        model.dofs[dof] = replace(model.dofs[dof], **part.dof, **vars(part.motor))  # type: ignore[arg-type]
+    assembly.q += list(part.start)
+    assembly.qd += [0.0] * len(dofs) if part.start_speed is None else list(part.start_speed)
 
 
 def _rigid_body(assembly: Assembly, name: str, body: entities.Rigid) -> Mechanism:

@@ -1,27 +1,29 @@
-"""Adds a scene's soft bodies and emitters to an `Assembly`."""
+"""A scene's soft bodies and emitters: planned as it is loaded, and filled with particles as it is built."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from pliant.engine.assembly.assembly import Assembly, Particles, placed
+from pliant.engine.assembly.assembly import Assembly, PlannedBody, Sample, Start, placed
 from pliant.engine.description import entities
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Plane, Solid, fill, lattice_counts
-from pliant.engine.mechanisms.parts import rotation
+from pliant.engine.mechanisms.parts import Collider, rotation
 from pliant.materials import Liquid
 from pliant.materials import Muscle as MuscleLaw
-from pliant.solvers.model.features import MAX_BIRTHS
-from pliant.solvers.model.records import Body, Domain, Emitter, Form, Muscle, Shape, Surface
+from pliant.materials.material import law_of
+from pliant.solvers.model.model import Model
+from pliant.solvers.model.records import GRID_MARGIN, MAX_BIRTHS, Body, Emitter, Form, Muscle, Shape, Surface, World
 from pliant.solvers.particles.ordering import initial_order
 
 MAX_PARTICLES = 64_000_000  # in one environment
 MAX_BODIES = 256
-_OUTLINE_POINTS = 100_000
+_QUICK_POINTS = 100_000  # a larger body is not sampled until it is built
 _WIDEST_SPACING = 1.5  # cells
 
 
-def add_bodies(assembly: Assembly, outline_only: bool) -> None:
+def plan_bodies(assembly: Assembly) -> None:
     scene, model = assembly.scene, assembly.model
     softs = {name: e for name, e in scene.entities.items() if isinstance(e, entities.Soft | entities.Emitter)}
     if not softs:
@@ -29,57 +31,107 @@ def add_bodies(assembly: Assembly, outline_only: bool) -> None:
     if len(softs) > MAX_BODIES:
         raise assembly.error(("entities",), f"have {len(softs)} soft bodies, past the limit of {MAX_BODIES}.")
     assert scene.domain is not None
-    model.domain = domain = _domain(scene.domain)
-    model.laws = sorted({type(entity.material) for entity in softs.values()}, key=lambda law: law.__qualname__)
-    width = max(len(law.parameters()) for law in model.laws)
+    _lay_grid(model.world, scene.domain)
+    model.laws = sorted({law_of(entity.material) for entity in softs.values()}, key=lambda law: law.key)
+    width, cell = max(len(law.kind.parameters()) for law in model.laws), model.world.cell_size
     fields: dict[str | None, int] = {}
-    for name, entity in softs.items():
-        material, spacing = entity.material, entity.spacing or domain.cell_size / 2
-        if spacing > _WIDEST_SPACING * domain.cell_size:
-            message = f"is so wide that the body would fall apart. Use at most the cell size, {domain.cell_size:g} m."
+    for index, (name, entity) in enumerate(softs.items()):
+        material, spacing = entity.material, entity.spacing or cell / 2
+        if spacing > _WIDEST_SPACING * cell:
+            message = f"is so wide that the body would fall apart. Use at most the cell size, {cell:g} m."
             raise assembly.error(("entities", name, "spacing"), message)
         field = fields.setdefault(None if material.flows else name, len(fields))
         friction = 0.0 if isinstance(material, Liquid) else entity.friction
-        body = Body(model.particle_slots, 0, model.laws.index(type(material)), field, 0.0, spacing / 2, friction)
-        assembly.bodies[name] = len(model.bodies)
-        model.bodies.append(body)
         values = [getattr(material, key) for key in material.parameters()]
-        assembly.add_settings(material=values + [0.0] * (width - len(values)))
+        parameters = np.pad(values, (0, width - len(values)))
+        record = Body(0, 0, model.laws.index(law_of(material)), field, 0.0, spacing / 2, friction, parameters)
+        assembly.bodies[name] = plan = PlannedBody(index, record, spacing)
         if isinstance(entity, entities.Soft):
-            _add_soft(assembly, name, entity, body, spacing, outline_only)
+            _plan_soft(assembly, name, entity, plan)
         else:
-            _add_emitter(assembly, name, entity, body, spacing)
+            _plan_emitter(assembly, name, entity, plan)
 
 
-def _domain(given: entities.Domain) -> Domain:
-    """A sticky face holds most exactly with nodes on it. So the grid starts from the upper face if only that sticks."""
-    lower, upper, cell = np.array(given.lower), np.array(given.upper), given.cell_size
-    from_upper = np.array([given.is_sticky(f"{axis}+") and not given.is_sticky(f"{axis}-") for axis in "xyz"])
+def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
+    for name, plan in assembly.bodies.items():
+        entity = assembly.scene.entities[name]
+        body = replace(plan.record, first=model.particle_slots, first_muscle=len(model.muscles))
+        model.bodies.append(body)
+        if isinstance(entity, entities.Soft):
+            sample = plan.sample or _sample(assembly, name, entity, plan)
+            local, positions, spin = (
+                sample.local,
+                placed(entity, sample.local),
+                np.cross(np.eye(3), entity.angular_velocity),
+            )
+            body.capacity, body.radius = len(local), sample.step / 2
+            body.volume = plan.collider.geometry.volume() / len(local)
+            start.particles.append(
+                {"x": positions, "v": entity.velocity + (positions - entity.position) @ spin.T, "C": spin}
+            )
+            start.state["used"].append(body.capacity)
+            model.likely_particles += body.capacity
+            for link, held in sample.pins:
+                model.pin_of.setdefault(plan.index, np.full(len(local), -1))[held] = len(model.shapes)
+                model.shapes.append(Shape(link, Form.PLANE, surface=Surface.PIN))
+        else:
+            assert isinstance(entity, entities.Emitter)
+            local = np.broadcast_to(np.zeros(3), (body.capacity, 3))
+            start.particles.append({"x": np.clip(entity.position, model.world.lower, model.world.upper), "active": 0.0})
+            start.state["used"].append(0)
+        _add_muscles(model, entity, plan.index, local)
+
+
+def _lay_grid(world: World, domain: entities.Domain) -> None:
+    """A sticky face holds most exactly with nodes on it. So the grid starts from the upper face if only that sticks.
+
+    There are enough nodes for the stencil of a particle on any face.
+    """
+    world.lower, world.upper, world.cell_size = lower, upper, cell = (
+        np.array(domain.lower),
+        np.array(domain.upper),
+        domain.cell_size,
+    )
+    from_upper = np.array([domain.is_sticky(f"{axis}+") and not domain.is_sticky(f"{axis}-") for axis in "xyz"])
     whole_sides = np.ceil((upper - lower) / cell - 1e-6) * cell
-    return Domain(lower, upper, cell, np.where(from_upper, np.minimum(upper - whole_sides, lower), lower))
+    world.origin = np.where(from_upper, np.minimum(upper - whole_sides, lower), lower)
+    world.nodes = np.floor((upper - world.origin) / cell + GRID_MARGIN - 0.499).astype(np.int64) + 3
 
 
 def _check_count(assembly: Assembly, count: float, *place: str) -> None:
-    if count + assembly.model.particle_slots > MAX_PARTICLES:
+    if count + assembly.particles > MAX_PARTICLES:
         message = f"asks for about {count:,.0f} particles, past the limit of {MAX_PARTICLES:,} in all. Use fewer."
         raise assembly.error(place, message)
 
 
-def _solid(assembly: Assembly, shape: object, *place: str | int) -> tuple[Solid, np.ndarray]:
+def _solid(assembly: Assembly, shape: object, *place: str | int) -> Collider:
     collider = assembly.collider(shape, *place)
     if isinstance(collider.geometry, Plane):
         raise assembly.error(place, "a plane has no finite inside to fill. Use a box.")
     if isinstance(collider.geometry, MeshSolid) and not collider.geometry.closed:
         raise assembly.error(place, "the mesh is open or flat, so it has no inside to fill. Close its large holes.")
-    return collider.geometry, collider.position
+    return collider
 
 
-def _add_soft(
-    assembly: Assembly, name: str, soft: entities.Soft, body: Body, spacing: float, outline_only: bool
-) -> None:
-    domain = assembly.model.domain
-    assert domain is not None
-    solid, center = _solid(assembly, soft.shape, "entities", name, "shape")
+def _plan_soft(assembly: Assembly, name: str, soft: entities.Soft, plan: PlannedBody) -> None:
+    plan.collider = _solid(assembly, soft.shape, "entities", name, "shape")
+    solid, spacing = plan.collider.geometry, plan.spacing
+    _check_inside(assembly, name, soft, solid, plan.collider.position)
+    count = lattice_counts(solid, spacing).prod()
+    _check_count(assembly, count, "entities", name, "spacing")
+    if count <= _QUICK_POINTS:
+        plan.sample = _sample(assembly, name, soft, plan)
+        plan.count = len(plan.sample.local)
+        return
+    while (coarse := lattice_counts(solid, spacing).prod()) > _QUICK_POINTS:
+        spacing *= 1.1
+    plan.count = round(len(_fill(assembly, name, solid, spacing)[0]) * count / coarse)
+    for index in range(len(soft.pins)):
+        _pin(assembly, name, soft, index)
+
+
+def _check_inside(assembly: Assembly, name: str, soft: entities.Soft, solid: Solid, center: np.ndarray) -> None:
+    domain = assembly.model.world
     axes, middle = rotation(soft.orientation).as_matrix(), placed(soft, center)
     lower, upper = middle - solid.reach(-axes), middle + solid.reach(axes)
     excess = np.maximum(domain.lower - lower, upper - domain.upper)
@@ -94,82 +146,61 @@ def _add_soft(
                 "The mesh is probably in millimetres: use `scale: 0.001`." if in_mm else "Move it, or widen the domain."
             ),
         )
-    count = lattice_counts(solid, spacing).prod()
-    _check_count(assembly, count, "entities", name, "spacing")
-    thinning = 1.0
-    if outline_only and count > _OUTLINE_POINTS:  # every check below holds for a coarser body too
-        while (coarse := lattice_counts(solid, spacing).prod()) > _OUTLINE_POINTS:
-            spacing *= 1.1
-        thinning = count / coarse
-        soft = soft.model_copy(update={"pins": [pin.model_copy(update={"shape": None}) for pin in soft.pins]})
+
+
+def _fill(assembly: Assembly, name: str, solid: Solid, spacing: float) -> tuple[np.ndarray, float]:
     local, step = fill(solid, spacing)
     if not len(local):
         raise assembly.error(("entities", name, "spacing"), "is so wide that no particle fits inside. Use a finer one.")
-    local = local[initial_order(placed(soft, local) / domain.cell_size)] + center
-    positions = placed(soft, local)
-    body.capacity, body.volume, body.radius = round(len(local) * thinning), solid.volume() / len(local), step / 2
-    spin = np.cross(np.eye(3), soft.angular_velocity)
-    assembly.particles.append(Particles(positions, soft.velocity + (positions - soft.position) @ spin.T, spin, True))
-    assembly.state["used"].append(body.capacity)
-    assembly.model.likely_particles += body.capacity
-    _add_muscles(assembly, name, soft, body, local)
-    _add_pins(assembly, name, soft, positions)
+    return local, step
 
 
-def _add_muscles(
-    assembly: Assembly, name: str, entity: entities.Soft | entities.Emitter, body: Body, local: np.ndarray
-) -> None:
-    model, material = assembly.model, entity.material
-    body.first_muscle = len(model.muscles)
+def _sample(assembly: Assembly, name: str, soft: entities.Soft, plan: PlannedBody) -> Sample:
+    local, step = _fill(assembly, name, plan.collider.geometry, plan.spacing)
+    local = local[initial_order(placed(soft, local) / assembly.model.world.cell_size)] + plan.collider.position
+    sample = Sample(local, step, [])
+    for index, pin in enumerate(soft.pins):
+        link, solid = _pin(assembly, name, soft, index)
+        held = solid.contains((placed(soft, local) - pin.position) @ rotation(pin.orientation).as_matrix())
+        if not held.any():
+            message = "holds no particle. Its position is in the world; move or enlarge it."
+            raise assembly.error(("entities", name, "pins", index), message)
+        sample.pins.append((link, held))
+    return sample
+
+
+def _pin(assembly: Assembly, name: str, soft: entities.Soft, index: int) -> tuple[int, Solid]:
+    pin, place = soft.pins[index], ("entities", name, "pins", index)
+    link = assembly.part(pin.to, *place, "to").index if pin.to else 0
+    solid = _solid(assembly, pin.shape, *place, "shape").geometry
+    if isinstance(solid, MeshSolid | Plane):
+        raise assembly.error((*place, "shape"), "should be a box, sphere, cylinder or capsule.")
+    return link, solid
+
+
+def _add_muscles(model: Model, entity: entities.Soft | entities.Emitter, body: int, local: np.ndarray) -> None:
+    material, first = entity.material, len(model.muscles)
     if not isinstance(material, MuscleLaw):
         return
-    muscle_of = np.full(len(local), -1 if material.groups else body.first_muscle)
+    model.muscle_of[body] = muscle_of = np.full(len(local), -1 if material.groups else first)
     for index, group in enumerate(material.groups):
-        muscle_of[((local >= group.lower) & (local <= group.upper)).all(1)] = body.first_muscle + index
-    model.muscle_of[assembly.bodies[name]] = muscle_of
+        muscle_of[((local >= group.lower) & (local <= group.upper)).all(1)] = first + index
     for fibre in [group.fibre or material.fibre for group in material.groups] or [material.fibre]:
         model.muscles.append(Muscle(rotation(entity.orientation).apply(fibre)))
 
 
-def _add_pins(assembly: Assembly, name: str, soft: entities.Soft, positions: np.ndarray) -> None:
-    model = assembly.model
-    for index, pin in enumerate(soft.pins):
-        place = ("entities", name, "pins", index)
-        link = assembly.part(pin.to, *place, "to").index if pin.to else 0
-        if pin.shape is None:
-            continue
-        solid, _ = _solid(assembly, pin.shape, *place, "shape")
-        if isinstance(solid, MeshSolid):
-            raise assembly.error((*place, "shape"), "should be a box, sphere, cylinder or capsule.")
-        held = solid.contains((positions - pin.position) @ rotation(pin.orientation).as_matrix())
-        if not held.any():
-            raise assembly.error(place, "holds no particle. Its position is in the world; move or enlarge it.")
-        model.pin_of.setdefault(assembly.bodies[name], np.full(len(positions), -1))[held] = len(model.shapes)
-        model.shapes.append(Shape(link, Form.PLANE, surface=Surface.PIN))
-
-
-def _add_emitter(assembly: Assembly, name: str, emitter: entities.Emitter, body: Body, spacing: float) -> None:
-    model, radius = assembly.model, emitter.diameter / 2
-    assert model.domain is not None
+def _plan_emitter(assembly: Assembly, name: str, emitter: entities.Emitter, plan: PlannedBody) -> None:
+    model, world, body, radius = assembly.model, assembly.model.world, plan.record, emitter.diameter / 2
     link = assembly.part(emitter.attach, "entities", name, "attach").index if emitter.attach else 0
-    if not emitter.attach and ((emitter.position < model.domain.lower) | (emitter.position > model.domain.upper)).any():
+    if not emitter.attach and ((emitter.position < world.lower) | (emitter.position > world.upper)).any():
         raise assembly.error(("entities", name, "position"), "is outside the domain. Move it, or widen the domain.")
     _check_count(assembly, emitter.capacity, "entities", name, "capacity")
     area = math.pi * radius**2
-    layer = max(round(area / spacing**2), 1)
-    body.capacity, body.volume = emitter.capacity, area * spacing / layer
-    if layer * model.domain.cell_size / spacing > MAX_BIRTHS:
+    layer = max(round(area / plan.spacing**2), 1)
+    plan.count, body.capacity, body.volume = emitter.capacity, emitter.capacity, area * plan.spacing / layer
+    if layer * world.cell_size / plan.spacing > MAX_BIRTHS:
         message = f"is {layer:,} particles in section, too many for one emitter. Use several, or a wider spacing."
         raise assembly.error(("entities", name, "diameter"), message)
-    model.emitters.append(Emitter(assembly.bodies[name], link, radius, layer))
-    assembly.add_settings(
-        emitting=float(emitter.emitting),
-        nozzle_position=emitter.position,
-        nozzle_direction=rotation(emitter.orientation).apply(emitter.direction),
-        nozzle_speed=emitter.speed,
-    )
-    waiting = np.broadcast_to(np.clip(emitter.position, model.domain.lower, model.domain.upper), (body.capacity, 3))
-    assembly.particles.append(Particles(waiting, np.zeros(3), np.zeros((3, 3)), False))
-    assembly.state["used"].append(0)
+    nozzle = np.array(emitter.position), rotation(emitter.orientation).apply(emitter.direction), emitter.speed
+    model.emitters.append(Emitter(plan.index, link, radius, layer, float(emitter.emitting), *nozzle))
     model.likely_particles += min(body.capacity, area * emitter.speed * assembly.scene.duration / body.volume)
-    _add_muscles(assembly, name, emitter, body, np.broadcast_to(np.zeros(3), (body.capacity, 3)))

@@ -2,10 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-from pliant.engine.tensors.values import Columns
+from pliant.engine.autodiff.recompute import recomputed
+from pliant.engine.tensors.columns import Columns
+from pliant.solvers.runtime.autograd import outlasting_inference, recording
 
 
 @dataclass
@@ -27,6 +30,7 @@ class LastingSettings:
     def __init__(self) -> None:
         self._settings: list[_Setting] = []
 
+    @outlasting_inference
     def note(
         self, rows: torch.Tensor, columns: Columns, value: torch.Tensor | float, envs: torch.Tensor | None, what: str
     ) -> None:
@@ -41,7 +45,9 @@ class LastingSettings:
         self._settings = [setting for setting in self._settings if setting.held.any()]
         if differentiable:
             assert isinstance(value, torch.Tensor)
-            self._settings.append(_Setting(what, columns, value.clone(), envs, written != 0))
+            self._settings.append(
+                _Setting(what, columns, value.clone(), None if envs is None else envs.clone(), written != 0)
+            )
 
     def start_tape(self) -> None:
         for setting in self._settings:
@@ -51,13 +57,17 @@ class LastingSettings:
         """`rows` with the same values, and with the gradients of the settings that wait."""
         for setting in [setting for setting in self._settings if setting.waiting]:
             setting.waiting = False
-            if not _can_backpropagate(setting.value):
-                setting.value = _dead_end(setting.value, setting.what)
-            with torch.enable_grad():
-                carried = torch.zeros_like(rows)
-                setting.columns.write(carried, setting.value, setting.envs, setting.what)
-                rows = torch.where(setting.held & (carried == rows), carried, rows)  # a restore may have changed some
+            with recording():
+                if not _can_backpropagate(setting.value):
+                    setting.value = _dead_end(setting.value, setting.what)
+                carried = setting.columns.written(torch.zeros_like(rows), setting.value, setting.envs, setting.what)
+                unchanged = setting.held & (carried == rows)  # a restore may have changed some
+                rows = recomputed(partial(_chosen, unchanged), carried, rows)
         return rows
+
+
+def _chosen(mask: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return torch.where(mask, first, second)
 
 
 def _can_backpropagate(value: torch.Tensor) -> bool:

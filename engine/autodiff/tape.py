@@ -35,7 +35,7 @@ class Tape:
         """The next state. `edited` says that the particles of `state` are not those that the last step returned."""
         index, essential = len(self._records), edited or not self._records
         keep = essential or index % self._stride == 0
-        head = state.detach()[:, : self.stepper.features.particles_start].clone()
+        head = state.detach()[:, : self.stepper.packing.particles_start].clone()
         working = self._stride + substeps + 6  # a recomputed stretch, a step's frames, and adjoints
         needed = (self._kept + keep + working) * state.nbytes + (index + 1) * (head.nbytes + settings.nbytes)
         if needed > self._budget:
@@ -61,7 +61,7 @@ class Tape:
             self.stepper.clear_adjoints()
             if len(guilty := (broken & (gradient != 0).any(1)).nonzero()):
                 env = int(guilty[0])
-                step = int(self.stepper.features.state.view(state, "steps")[env]) + 1
+                step = int(self.stepper.packing.state.view(state, "steps")[env]) + 1
                 raise SimulationError(
                     f"The gradient is not finite in environment {env} at step {step}. "
                     "Check the loss, shorten the rollout with sim.detach(), or leave failed environments out."
@@ -111,11 +111,13 @@ class Readout(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, state: torch.Tensor, settings: torch.Tensor, stepper: Stepper, name: str) -> torch.Tensor:
-        kept = state.detach() if name == "stress" else state[:, : stepper.features.particles_start].clone()
+        kept = state.detach() if name == "stress" else state[:, : stepper.packing.particles_start].clone()
         ctx.kept, ctx.settings, ctx.stepper, ctx.name, ctx.shape = kept, settings.detach(), stepper, name, state.shape
         return stepper.read(name, state, settings)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         state = torch.nn.functional.pad(ctx.kept, (0, ctx.shape[1] - ctx.kept.shape[1]))
-        return (*ctx.stepper.read_backward(ctx.name, state, ctx.settings, gradient), None, None)
+        adjoints = ctx.stepper.read_backward(ctx.name, state, ctx.settings, gradient)
+        unused = (gradient == 0).all(1, keepdim=True)  # such as a failed environment, whose adjoints are NaN
+        return (*(adjoint.masked_fill_(unused, 0) for adjoint in adjoints), None, None)

@@ -26,8 +26,11 @@ def _material(value: Any) -> Any:
     if isinstance(value, Mapping):
         key = "preset" if "preset" in value else "type"
         if preset := spelled(value.get(key), PRESETS):
-            value = PRESETS[preset] | {name: item for name, item in value.items() if name != key}
-        elif key == "preset":
+            changes = {name: item for name, item in value.items() if name != key}
+            material = by_type(registry, "material", PRESETS)(PRESETS[preset] | changes)
+            material._changes.value = set(changes)
+            return material
+        if key == "preset":
             raise problem(f"unknown preset {value[key]!r:.40}. {suggest(value[key], PRESETS)}", key)
     return by_type(registry, "material", PRESETS)(value)
 
@@ -43,6 +46,12 @@ class Posed(Spec):
 class Entity(Posed):
     type: str
     color: Color | None = Field(None, description="red, green and blue, for pictures")
+
+
+def left_to_preset(entity: Entity, key: str) -> bool:
+    """Whether an entity's material is a preset, whose value for `key` the scene did not change."""
+    changes = entity.material._changes.value  # type: ignore[attr-defined]
+    return changes is not None and key not in changes
 
 
 class Pin(Posed):

@@ -7,14 +7,17 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from pliant.engine.description.entities import ENTITIES
+from pliant.engine.description.scene import SceneDescription
 from pliant.engine.geometry.shapes import SHAPES
-from pliant.engine.scene import Scene
 from pliant.materials import PRESETS, registry
 
 
 def scene_schema() -> dict[str, Any]:
     families: dict[str, Mapping[str, type[BaseModel]]] = {"Entity": ENTITIES, "Spec": SHAPES, "Material": registry}
-    models: list[type[BaseModel]] = [Scene, *(model for family in families.values() for model in family.values())]
+    models: list[type[BaseModel]] = [
+        SceneDescription,
+        *(model for family in families.values() for model in family.values()),
+    ]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     for base, family in families.items():  # a field declared as the base takes any of the family, by its `type`
@@ -30,5 +33,9 @@ def scene_schema() -> dict[str, Any]:
     ]
     walls = definitions["Domain"]["properties"]
     walls["walls"] = {"anyOf": [walls["walls"]["additionalProperties"], walls["walls"]]}
-    definitions["Scene"]["patternProperties"] = {"^x-": {}}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **definitions.pop("Scene"), "$defs": definitions}
+    definitions["SceneDescription"]["patternProperties"] = {"^x-": {}}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **definitions.pop("SceneDescription"),
+        "$defs": definitions,
+    }

@@ -55,5 +55,6 @@ class Ranges(Spec):
     rotation_deg: AnyBox | None = Field(default=None, description="further turns about the world's x, then y, then z")
     velocity: AnyBox | None = Field(default=None, description="m/s")
     friction: AnyRange | None = None
+    mass: AnyRange | None = Field(default=None, description="kg")
     joint_positions: dict[str, AnyRange] = Field(default={}, description="by joint name")
     material: dict[str, AnyRange] = Field(default={}, description="by parameter name")

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from pliant._trace import Array, Memory, Scalar, Variable, loop, when
+from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
 from pliant._trace import maths as m
-from pliant.solvers.model.layout import Table
 from pliant.solvers.rigid import spatial
 from pliant.solvers.runtime.launch import each
 

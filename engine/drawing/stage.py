@@ -3,17 +3,14 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from pliant.engine.description.atoms import has_atoms
+from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.geometry.shapes import Box, Plane
 from pliant.engine.mechanisms.parts import Collider, rotation
-
-if TYPE_CHECKING:
-    from pliant.engine.simulation import Simulation
 
 Color = tuple[float, ...]  # red, green and blue, from 0 to 1
 FIELDS = ("velocities", "stress_norm")  # what particles may have besides `positions` and `active`
@@ -74,10 +71,10 @@ class Frame:
         return Frame(self.time[envs], self.poses[envs], particles)
 
 
-def stage_of(sim: "Simulation") -> Stage:
-    scene, assembly = sim.scene, sim._assembly
+def stage_of(assembly: Assembly, entities: dict[str, Any]) -> Stage:
+    scene = assembly.scene
     stage = Stage(["world", *[""] * (len(assembly.model.links) - 1)])
-    if has_atoms(scene.entities):
+    if assembly.atoms:
         stage.units = ("Å", "fs")
     for name, mechanism in assembly.mechanisms.items():
         entity = scene.entities[name]
@@ -88,11 +85,13 @@ def stage_of(sim: "Simulation") -> Stage:
                 usual = _FLOOR if isinstance(collider.geometry, Plane) else _RIGID if entity.type == "rigid" else _ROBOT
                 stage.surfaces.append(_surface(part.index, collider, entity.color or collider.color or usual))
     colors = itertools.cycle(_PALETTE)
-    for name in sim:
-        if hasattr(type(sim[name]), "positions"):
+    for name in entities:
+        if hasattr(type(entities[name]), "positions"):
             entity = scene.entities[name]
             kind = getattr(getattr(entity, "material", None), "type", "")
-            stage.clouds[name] = Cloud(sim[name].spacing / 2, entity.color or _BY_MATERIAL.get(kind) or next(colors))
+            stage.clouds[name] = Cloud(
+                entities[name].spacing / 2, entity.color or _BY_MATERIAL.get(kind) or next(colors)
+            )
     if scene.domain:
         stage.bounds = lower, upper = np.array([scene.domain.lower, scene.domain.upper])
         if not any(surface.endless for surface in stage.surfaces):  # or the material would seem to rest on nothing
@@ -102,12 +101,13 @@ def stage_of(sim: "Simulation") -> Stage:
     return stage
 
 
-@torch.no_grad()
-def frame_of(sim: "Simulation", fields: Collection[str] = ()) -> Frame:
+def frame_of(
+    entities: dict[str, Any], time: torch.Tensor, poses: torch.Tensor | None, fields: Collection[str]
+) -> Frame:
     """With those of `fields` that each entity has. `stress_norm` is the Frobenius norm of the Cauchy stress [Pa]."""
     particles = {}
-    for name in sim:
-        entity, kind = sim[name], type(sim[name])
+    for name in entities:
+        entity, kind = entities[name], type(entities[name])
         if not hasattr(kind, "positions"):
             continue
         particles[name] = own = {"positions": entity.positions}
@@ -116,11 +116,9 @@ def frame_of(sim: "Simulation", fields: Collection[str] = ()) -> Frame:
             own["velocities"] = entity.velocities
         if "stress_norm" in fields and hasattr(kind, "stress"):
             own["stress_norm"] = entity.stress.flatten(2).norm(dim=2) * own["active"]
-    time = sim.time
-    poses = time.new_zeros(sim.n_envs, 1, 7)
-    poses[..., 3] = 1
-    if sim._assembly.mechanisms:
-        poses = sim._batch.features.scratch.view(sim._batch.readout("kinematics"), "pose").detach().clone()
+    if poses is None:  # the world alone
+        poses = time.new_zeros(len(time), 1, 7)
+        poses[..., 3] = 1
     return Frame(time, poses, particles)
 
 

@@ -1,18 +1,19 @@
 """The state and settings of a batch, one row an environment. All reading, writing and stepping goes through here."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from pliant._errors import InputError
-from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.assembly.assembly import Start
 from pliant.engine.autodiff.lasting import LastingSettings
 from pliant.engine.autodiff.tape import Readout, Tape
-from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, selection
-from pliant.solvers.model.features import PARTICLE
+from pliant.engine.tensors.columns import Columns, Written
+from pliant.engine.tensors.inputs import Envs, Values, as_tensor, selection
+from pliant.solvers.model.columns import Role
+from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import TILE
-from pliant.solvers.particles.ordering import particle_view
+from pliant.solvers.model.tables import MODEL_COLUMNS, particle_fields
+from pliant.solvers.runtime.autograd import outlasting_inference, recording
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping.stepper import Stepper
 
@@ -20,12 +21,17 @@ from pliant.solvers.stepping.stepper import Stepper
 class Batch:
     """Without a tape budget the tensors change in place. With one, each write makes a new tensor for autograd."""
 
-    def __init__(self, assembly: Assembly, stepper: Stepper, tape_budget: float | None) -> None:
-        self.stepper, self.features, self.n_envs = stepper, stepper.features, stepper.n_envs
-        self.initial_state, self.initial_settings = _initial_rows(assembly, stepper)
+    def __init__(self, stepper: Stepper, start: Start, tape_budget: float | None) -> None:
+        self.stepper, self.packing, self.n_envs = stepper, stepper.packing, stepper.n_envs
+        self.model, self.features = self.packing.model, self.packing.features
+        self.initial_state, self.initial_settings = _initial_rows(self.packing, start)
         self.state = self.initial_state.repeat(self.n_envs, 1)
         self._settings = self.initial_settings.repeat(self.n_envs, 1)
-        self._controls = Columns.at(np.arange(self.features.settings.offsets["gravity"]))
+        controls = [name for name, (_, column) in MODEL_COLUMNS.items() if column.role is Role.CONTROL]
+        self._controls = Columns.at(
+            np.sort(np.concatenate([self.packing.settings.indices(n).ravel() for n in controls]))
+        )
+        self._initial_controls = self._controls.read(self.initial_settings)
         self._tape_budget = tape_budget
         self.tape = None if tape_budget is None else Tape(stepper, tape_budget)
         self._particles_edited = False
@@ -72,19 +78,14 @@ class Batch:
             for what, (columns, value) in given.items():
                 columns.given_rows(as_tensor(value, what), chosen, self.n_envs, what)
 
-    def write_rows(self, state: torch.Tensor, settings: torch.Tensor, envs: Envs) -> None:
-        """Whole rows of the state, and the first columns of the settings."""
-        chosen = selection(envs, self.n_envs)
-        self.write_state(Columns(slice(None), (state.shape[1],)), state, chosen, "The state", particles=True)
-        if settings.shape[1]:
-            self.write_settings(Columns(slice(settings.shape[1]), (settings.shape[1],)), settings, chosen, "The state")
-        self.stepper.forget_order()
+    def restore(self, state: torch.Tensor, settings: torch.Tensor, envs: Envs) -> None:
+        """From whole rows."""
+        self._replace(state, Columns(slice(None), (settings.shape[1],)), settings, envs)
 
     def reset(self, envs: Envs) -> None:
-        if envs is None:
-            self.detach()
-        self.write_rows(self.initial_state, self._controls.read(self.initial_settings), envs)
+        self._replace(self.initial_state, self._controls, self._initial_controls, envs)
 
+    @outlasting_inference
     def detach(self) -> None:
         if self._tape_budget is None:
             return
@@ -93,6 +94,7 @@ class Batch:
         self._readouts.clear()
         self._lasting.start_tape()
 
+    @outlasting_inference
     def step(self, substeps: int) -> None:
         self._readouts.clear()
         if self.tape and self._needs_gradient():
@@ -103,6 +105,7 @@ class Batch:
             self.state, self._particles_edited = self.state.detach().clone(), True
         self.stepper.step(self.state, self.settings)
 
+    @outlasting_inference
     def readout(self, name: str) -> torch.Tensor:
         """`Stepper.read`, computed once for each state. Do not hand it out without copying."""
         cached = self._readouts.get(name)
@@ -114,65 +117,61 @@ class Batch:
             self._readouts[name] = cached
         return cached
 
-    def particle_columns(self, body: int, name: str) -> Columns:
-        record = self.stepper.model.bodies[body]
-        slots = torch.arange(record.first, record.first + record.capacity, device=self.state.device)
-        first = self.features.particles_start + slots // TILE * (TILE * PARTICLE.size) + slots % TILE
-        channels = torch.arange(PARTICLE.size, device=self.state.device)[PARTICLE.span(name)]
-        return Columns((first[:, None] + channels * TILE).flatten(), (record.capacity, *PARTICLE.shapes[name]))
+    def scratch(self, readout: str, array: str) -> torch.Tensor:
+        """A view of what the readout "kinematics" or "dynamics" left."""
+        return self.packing.scratch.view(self.readout(readout), array)
 
-    def detached(self, value: Values, what: str) -> torch.Tensor | float:
+    @outlasting_inference
+    def particle_columns(self, body: int, field: str) -> Columns:
+        record, particle, device = self.model.bodies[body], self.packing.particles[body], self.state.device
+        slots = torch.arange(record.first, record.first + record.capacity, device=device)
+        first = record.tile_origin + slots // TILE * record.tile_size + slots % TILE
+        channels = torch.arange(np.size(particle.indices(field)), device=device) + int(particle.indices(field).flat[0])
+        return Columns((first[:, None] + channels * TILE).flatten(), (record.capacity, *particle.shapes[field]))
+
+    def detached(self, value: Values, what: str) -> Written:
         plain = self._value(value, what)
         return plain.detach() if isinstance(plain, torch.Tensor) else plain
+
+    def _replace(self, state: torch.Tensor, columns: Columns, settings: torch.Tensor, envs: Envs) -> None:
+        if (chosen := selection(envs, self.n_envs)) is None:
+            self.detach()
+        self.write_state(Columns(slice(None), (state.shape[1],)), state, chosen, "The state", particles=True)
+        if settings.shape[1]:
+            self.write_settings(columns, settings, chosen, "The state")
+        self.stepper.forget_order()
 
     def _needs_gradient(self) -> bool:
         return torch.is_grad_enabled() and (self.state.requires_grad or self.settings.requires_grad)
 
-    def _value(self, value: Values, what: str) -> torch.Tensor | float:
+    def _value(self, value: Values, what: str) -> Written:
         if isinstance(value, int | float):
             return float(value)
         tensor = as_tensor(value, what)
-        return tensor if self.tape else tensor.detach()
+        return tensor if self.tape and torch.is_grad_enabled() else tensor.detach()
 
     def _written(
-        self, rows: torch.Tensor, columns: Columns, value: Any, envs: torch.Tensor | None, what: str
+        self, rows: torch.Tensor, columns: Columns, value: Written, envs: torch.Tensor | None, what: str
     ) -> torch.Tensor:
         if not self.tape:
             columns.write(rows, value, envs, what)
             return rows
-        if not torch.is_grad_enabled() and isinstance(value, torch.Tensor):
-            value = value.detach()
-        with torch.enable_grad():  # a write under no_grad must not cut the other columns off from their gradients
-            rows = rows.clone()
-            columns.write(rows, value, envs, what)
-        return rows
+        with recording():  # a write under no_grad must not cut the other columns off from their gradients
+            return columns.written(rows, value, envs, what)
 
 
-def _initial_rows(assembly: Assembly, stepper: Stepper) -> tuple[torch.Tensor, torch.Tensor]:
-    features, dtype = stepper.features, runtime().dtype
-    state, settings = (
-        torch.zeros(1, stepper.world.state_size, dtype=dtype),
-        torch.zeros(1, features.settings.size, dtype=dtype),
-    )
-    for rows, layout, values in (
-        (state, features.state, assembly.state),
-        (settings, features.settings, assembly.settings),
-    ):
-        for name, value in values.items():
-            layout.view(rows, name)[0] = torch.tensor(np.array(value, dtype=float))
-    for body, start in zip(assembly.model.bodies, assembly.particles, strict=True):
-        tiles = particle_view(features, state)[0, body.first // TILE :][: -(-body.capacity // TILE)]
-        given: dict[str, Any] = {
-            "x": start.positions,
-            "v": start.velocities,
-            "C": start.spin,
-            "F": np.eye(3),
-            "active": start.active,
-        }
-        for name, value in given.items():
-            padded = torch.zeros(len(tiles) * TILE, *PARTICLE.shapes[name], dtype=dtype)
-            padded[: body.capacity] = torch.tensor(value)
-            tiles[..., PARTICLE.span(name)] = padded.view(len(tiles), TILE, -1)
+def _initial_rows(packing: Packing, start: Start) -> tuple[torch.Tensor, torch.Tensor]:
+    dtype, model = runtime().dtype, packing.model
+    state = torch.zeros(1, packing.state_size, dtype=dtype)
+    settings = torch.tensor(packing.initial_settings()[None], dtype=dtype)
+    for name, values in start.state.items():
+        packing.state.view(state, name)[0] = torch.tensor(np.array(values, dtype=float))
+    for index, (body, given) in enumerate(zip(model.bodies, start.particles, strict=True)):
+        for name, default in particle_fields(packing.features, model.laws[body.law]).items():
+            tiles = packing.tiles(state, index, name)[0]
+            field = torch.zeros(len(tiles) * TILE, *np.shape(default), dtype=dtype)
+            field[: body.capacity] = torch.tensor(given.get(name, default))
+            tiles[:] = field.view(len(tiles), TILE, -1)
     if not (state.isfinite().all() and settings.isfinite().all()):
         raise InputError(f"A number in the scene is too large for {runtime().precision}. Check its units.")
     return state.to(runtime().device), settings.to(runtime().device)

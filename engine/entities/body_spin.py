@@ -5,7 +5,20 @@ import torch
 from pliant.engine.tensors.quaternions import cross
 
 
-def spin_gradient(positions: torch.Tensor, velocities: torch.Tensor, active: torch.Tensor) -> torch.Tensor:
+def affine_velocity(
+    active: torch.Tensor, C: torch.Tensor, positions: torch.Tensor, before: torch.Tensor, after: torch.Tensor
+) -> torch.Tensor:
+    """APIC's C, shape (E, N, 3, 3), for particles whose velocities are set from `before` to `after`.
+
+    Without its rate of strain, a body that is pushed at each step would creep. Without their own spin, the particles
+    would take their share of its angular momentum in the first substep.
+    """
+    uniform = (after == after[:, :1]).flatten(1).all(1)[:, None, None]
+    change = _spin_gradient(positions, after - before.masked_fill(uniform, 0), active)
+    return C.masked_fill(uniform[..., None], 0) + change
+
+
+def _spin_gradient(positions: torch.Tensor, velocities: torch.Tensor, active: torch.Tensor) -> torch.Tensor:
     """As a velocity gradient [1/s], shape (E, 1, 3, 3); from shapes (E, N, 3), (E, N, 3) and (E, N)."""
     weights, positions, velocities = active[..., None].to(positions), positions.nan_to_num(), velocities.nan_to_num()
     arms = (positions - _total(positions * weights) / _total(weights).clamp(min=1)) * weights

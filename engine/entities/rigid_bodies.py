@@ -1,13 +1,26 @@
 """What `sim[name]` gives for a rigid body. E is the environments; vectors are in the world's axes."""
 
+import warnings
+
 import numpy as np
 import torch
 
 from pliant._errors import InputError
+from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.mechanisms.parts import Part
 from pliant.engine.tensors import quaternions
-from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, check_at_least_zero, on_host, selection
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import (
+    Envs,
+    Values,
+    as_mask,
+    as_tensor,
+    check_above_zero,
+    check_at_least_zero,
+    on_host,
+    selection,
+)
 from pliant.solvers.model.records import Joint
 
 
@@ -16,12 +29,12 @@ class Placed:
 
     def __init__(self, name: str, batch: Batch, base: Part, owner: int) -> None:
         self.name, self._batch, self._base = name, batch, base
-        link, state = base.link, batch.features.state
+        link, state = base.link, batch.packing.state
         self._joint = Joint(link.joint)
         q, qd = link.coordinate + np.arange(self._joint.coordinates), link.dof + np.arange(self._joint.dofs)
         self._position, self._orientation = Columns.of(state, "q", q[:3]), Columns.of(state, "q", q[3:])
         self._linear, self._angular = Columns.of(state, "qd", qd[:3]), Columns.of(state, "qd", qd[3:])
-        self._friction = Columns.of(batch.features.settings, "friction", owner)
+        self._friction = Columns.of(batch.packing.settings, "owners.friction", owner)
 
     @property
     def position(self) -> torch.Tensor:
@@ -43,7 +56,7 @@ class Placed:
         """[rad/s], shape (E, 3)."""
         if self._joint != Joint.FREE:
             return self._twist(self._base)[:, 3:]
-        return quaternions.rotate(self.orientation, self._angular.read(self._batch.state))
+        return recomputed(quaternions.rotate, self.orientation, self._angular.read(self._batch.state))
 
     def set_pose(self, position: Values = None, orientation: Values = None, envs: Envs = None) -> None:
         """Moves it at once. Its velocities in the world stay as they were."""
@@ -69,9 +82,8 @@ class Placed:
             raise InputError(f"{self.name!r} is fixed or attached, so it takes no velocity. Use `kinematic: true`.")
         self._batch.check_shapes(envs, linear=(self._linear, linear), angular=(self._angular, angular))
         if angular is not None:
-            spin = self.angular_velocity
-            Columns(slice(3), (3,)).write(spin, as_tensor(angular, "angular"), selection(envs, len(spin)), "angular")
-            self._set_spin(spin, envs)
+            given, chosen = as_tensor(angular, "angular"), selection(envs, self._batch.n_envs)
+            self._set_spin(Columns(slice(3), (3,)).written(self.angular_velocity, given, chosen, "angular"), envs)
         if linear is not None:
             self._batch.write_state(self._linear, linear, envs, "linear")
 
@@ -81,33 +93,50 @@ class Placed:
 
     def _set_spin(self, in_world: torch.Tensor, envs: Envs) -> None:
         """`in_world` has a row for every environment."""
-        own = quaternions.rotate(quaternions.conjugate(self.orientation), in_world)
-        chosen = selection(envs, len(own))
-        self._batch.write_state(
-            self._angular, own if chosen is None or chosen.dtype == torch.bool else own[chosen], chosen, "angular"
-        )
+        own = recomputed(quaternions.rotate, quaternions.conjugate(self.orientation), in_world)
+        self._batch.write_state(self._angular, own, None if envs is None else as_mask(envs, len(own)), "angular")
+
+    def _mass_of(self, part: Part) -> Columns:
+        return Columns.of(self._batch.packing.settings, "links.mass", part.index)
+
+    def _set_mass(self, part: Part, m: Values, envs: Envs) -> None:
+        check_above_zero(m, "m")
+        self._batch.write_settings(self._mass_of(part), m, envs, "m", lasting=True)
 
     def _pose(self, part: Part) -> tuple[torch.Tensor, torch.Tensor]:
-        pose = self._batch.features.scratch.view(self._batch.readout("kinematics"), "pose")[:, part.index]
+        pose = self._batch.scratch("kinematics", "pose")[:, part.index]
         return pose[:, :3].clone(), pose[:, 3:].clone()
 
     def _jacobian(self, part: Part) -> torch.Tensor:
         """Over all the scene's dofs: shape (E, 6, dofs)."""
-        return self._batch.features.scratch.view(self._batch.readout("kinematics"), "jacobian")[:, part.index].mT
+        return self._batch.scratch("kinematics", "jacobian")[:, part.index].mT
 
     def _twist(self, part: Part) -> torch.Tensor:
-        speeds = self._batch.features.state.view(self._batch.state, "qd").clone()
-        return (self._jacobian(part) * speeds[:, None]).sum(2)
+        speeds = self._batch.packing.state.view(self._batch.state, "qd")
+        return recomputed(lambda jacobian, qd: (jacobian * qd[:, None]).sum(2), self._jacobian(part), speeds)
 
     def _reaction(self, part: Part) -> torch.Tensor:
-        return self._batch.features.state.view(self._batch.state, "reaction")[:, part.index].clone()
+        return self._batch.packing.state.view(self._batch.state, "reaction")[:, part.index].clone()
 
 
 class RigidBody(Placed):
     @property
     def mass(self) -> float:
-        """[kg]"""
-        return self._base.link.mass
+        """[kg] If `set_mass` has made environments differ, it is the first one's: use `masses` then."""
+        first, *others = self.masses.detach().unique_consecutive().tolist()
+        if others:
+            warnings.warn(f"The mass of {self.name!r} differs between environments. Read `masses`.", stacklevel=2)
+        given = self._base.link.mass
+        return given if first == torch.tensor(given, dtype=self._batch.state.dtype) else first
+
+    @property
+    def masses(self) -> torch.Tensor:
+        """[kg], shape (E,)."""
+        return self._mass_of(self._base).read(self._batch.settings)
+
+    def set_mass(self, m: Values, envs: Envs = None) -> None:
+        """[kg], shape (E,). The inertia scales with it."""
+        self._set_mass(self._base, m, envs)
 
     def contact_force(self) -> torch.Tensor:
         """On the body, averaged over the last step [N]: shape (E, 3)."""
@@ -122,4 +151,4 @@ def unit_quaternion(orientation: Values) -> torch.Tensor:
     tensor, numbers = as_tensor(orientation, "orientation"), on_host(orientation, "orientation")
     if tensor.shape[-1:] != (4,) or (numbers is not None and not numbers.any(-1).all()):
         raise InputError("orientation should be a quaternion w, x, y, z that is not all zeros.")
-    return torch.nn.functional.normalize(tensor, dim=-1)
+    return recomputed(lambda q: torch.nn.functional.normalize(q, dim=-1), tensor)

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from pliant._errors import InputError, suggest
+from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.rigid_bodies import Placed, unit_quaternion
 from pliant.engine.mechanisms.parts import Mechanism, Part
 from pliant.engine.tensors import quaternions
-from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, check_at_least_zero, on_host, selection
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, check_at_least_zero, on_host, selection
 from pliant.solvers.model.records import UNLIMITED, Joint, Mode
+from pliant.solvers.runtime.autograd import first_order
 
 Joints = Iterable[str | int] | str | int | None  # names or indices; None for all
 
@@ -42,7 +46,7 @@ class Robot(Placed):
         for part in mechanism.parts:
             link, names = part.link, part.joint_names
             if link.joint == Joint.BALL:
-                self._balls.append((len(dofs), Columns.of(batch.features.state, "q", link.coordinate + np.arange(4))))
+                self._balls.append((len(dofs), Columns.of(batch.packing.state, "q", link.coordinate + np.arange(4))))
             self._joint_names += names
             dofs += [link.dof + k for k in range(len(names))]
             coordinates += [link.coordinate + k for k in range(len(names))]
@@ -50,10 +54,8 @@ class Robot(Placed):
         self._dof_index, self._coordinate_index = Columns.at(self._dofs), Columns.at(self._coordinates)
         self._groups: dict[object, _Group] = {}
         self._paths: dict[str, torch.Tensor] = {}
-        gains = {
-            key: batch.features.settings.view(batch.initial_settings, key)[0].cpu().numpy() for key in ("kp", "kv")
-        }
-        self._has_gain = {key: values[self._dofs] > 0 for key, values in gains.items()}
+        self._has_gain = {key: np.zeros(len(dofs), bool) for key in ("kp", "kv")}
+        self._note_gains(batch.initial_settings)
         self._needs_gain: list[tuple[str, list[int]]] = []
 
     @property
@@ -67,7 +69,7 @@ class Robot(Placed):
     @property
     def joint_limits(self) -> torch.Tensor:
         """Lower and upper, shape (J, 2); infinite where there is none."""
-        dofs = self._batch.stepper.model.dofs
+        dofs = self._batch.model.dofs
         limits = np.array([(dofs[d].lower, dofs[d].upper) for d in self._dofs]).reshape(-1, 2)
         return as_tensor(np.where(np.abs(limits) < UNLIMITED, limits, np.copysign(np.inf, limits)), "limits")
 
@@ -76,7 +78,9 @@ class Robot(Placed):
         """[rad or m], shape (E, J)."""
         positions = self._group(None).columns["q"].read(self._batch.state)
         for first, columns in self._balls:
-            positions[:, first : first + 3] = quaternions.to_rotation_vector(columns.read(self._batch.state))
+            positions[:, first : first + 3] = recomputed(
+                quaternions.to_rotation_vector, columns.read(self._batch.state)
+            )
         return positions
 
     @property
@@ -95,16 +99,17 @@ class Robot(Placed):
 
     def jacobian(self, link: str) -> torch.Tensor:
         """Shape (E, 6, J): the velocity of the link's origin, then its angular velocity."""
-        return self._jacobian(self._link(link))[..., self._dof_index.index].clone()
+        own = self._dof_index.index
+        return recomputed(lambda whole: whole[..., own].clone(), self._jacobian(self._link(link)))
 
     def mass_matrix(self) -> torch.Tensor:
         """With armature: shape (E, J, J)."""
-        lower = self._batch.features.scratch.view(self._batch.readout("dynamics"), "mass_matrix")
-        return (lower + lower.tril(-1).mT)[:, self._dof_index.index][..., self._dof_index.index]
+        lower, own = self._batch.scratch("dynamics", "mass_matrix"), self._dof_index.index
+        return recomputed(lambda whole: whole[:, own][..., own], lower + lower.tril(-1).mT)
 
     def bias_force(self) -> torch.Tensor:
         """The joint forces that balance gravity, Coriolis and centrifugal forces: shape (E, J)."""
-        return self._dof_index.read(self._batch.features.scratch.view(self._batch.readout("dynamics"), "bias"))
+        return self._dof_index.read(self._batch.scratch("dynamics", "bias"))
 
     def contact_force(self, link: str) -> torch.Tensor:
         """On the link, averaged over the last step [N]: shape (E, 3)."""
@@ -121,7 +126,7 @@ class Robot(Placed):
         """
         batch, part = self._batch, self._link(link)
         if link not in self._paths:
-            path = batch.stepper.model.ancestry(part.index)
+            path = batch.model.ancestry(part.index)
             self._paths[link] = torch.tensor([len(path), *path], dtype=torch.int32, device=batch.state.device)
         targets = _targets(position, [1.0, 0, 0, 0] if orientation is None else orientation, batch.n_envs)
         found = batch.stepper.inverse_kinematics(
@@ -138,13 +143,14 @@ class Robot(Placed):
         group = self._group(joints)
         if not self._balls:
             return self._batch.write_state(group.columns["q"], q, envs, "q")
-        positions = self.joint_positions
-        Columns.at(group.indices).write(positions, as_tensor(q, "q"), selection(envs, len(positions)), "q")
-        self._batch.write_state(self._group(None).columns["q"], positions, None, "q")
+        chosen = as_mask(envs, self._batch.n_envs)
+        positions = Columns.at(group.indices).written(
+            self.joint_positions, as_tensor(q, "q"), selection(envs, len(chosen)), "q"
+        )
+        self._batch.write_state(self._group(None).columns["q"], positions, chosen, "q")
         for first, columns in self._balls:
-            self._batch.write_state(
-                columns, quaternions.from_rotation_vector(positions[:, first : first + 3]), None, "q"
-            )
+            turn = recomputed(quaternions.from_rotation_vector, positions[:, first : first + 3])
+            self._batch.write_state(columns, turn, chosen, "q")
 
     def set_joint_velocities(self, qd: Values, joints: Joints = None, envs: Envs = None) -> None:
         self._batch.write_state(self._group(joints).columns["qd"], qd, envs, "qd")
@@ -192,6 +198,18 @@ class Robot(Placed):
                 self._batch.write_settings(group.columns[key], value, envs, key, lasting=True)
                 self._has_gain[key][group.indices] = True
 
+    def link_mass(self, link: str) -> torch.Tensor:
+        """[kg], shape (E,)."""
+        return self._mass_of(self._link(link)).read(self._batch.settings)
+
+    def set_mass(self, m: Values, link: str, envs: Envs = None) -> None:
+        """[kg], shape (E,). The link's inertia scales with it."""
+        self._set_mass(self._link(link), m, envs)
+
+    def _note_gains(self, settings: torch.Tensor) -> None:
+        for key, known in self._has_gain.items():
+            known |= (self._batch.packing.settings.view(settings, f"dofs.{key}") > 0).any(0).cpu().numpy()[self._dofs]
+
     def _check_gains(self) -> None:
         """A target for a joint that never had a gain would do nothing."""
         needs, self._needs_gain = self._needs_gain, []
@@ -204,7 +222,7 @@ class Robot(Placed):
                 )
 
     def _joints_moving(self, link: str) -> list[int]:
-        chain = self._batch.stepper.model.chain(self._link(link).index)
+        chain = self._batch.model.chain(self._link(link).index)
         return [index for index, dof in enumerate(self._dofs) if dof in chain]
 
     def _link(self, name: str) -> Part:
@@ -223,10 +241,11 @@ class Robot(Placed):
             indices = list(range(len(self._dofs))) if key is None else [self._joint_index(joint) for joint in key]
             if len(set(indices)) < len(indices):
                 raise InputError(f"joints names one joint twice: {key}.")
-            dofs, state, settings = self._dofs[indices], self._batch.features.state, self._batch.features.settings
-            columns = {name: Columns.of(settings, name, dofs) for name in ("mode", "command", "kp", "kv")}
+            dofs, state, settings = self._dofs[indices], self._batch.packing.state, self._batch.packing.settings
+            columns = {name: Columns.of(settings, f"dofs.{name}", dofs) for name in ("mode", "command", "kp", "kv")}
             columns |= {
-                name: Columns.of(settings, "force_range", (dofs, k)) for k, name in enumerate(("lowest", "highest"))
+                name: Columns.of(settings, "dofs.force_range", (dofs, k))
+                for k, name in enumerate(("lowest", "highest"))
             }
             columns |= {"q": Columns.of(state, "q", self._coordinates[indices]), "qd": Columns.of(state, "qd", dofs)}
             self._groups[key] = _Group(indices, columns)
@@ -244,15 +263,30 @@ class Robot(Placed):
         """Zero, with the gradient of the smallest change of joints that follows a change of target or of start."""
         batch = self._batch
         state = batch.state.detach().clone()
-        batch.features.state.view(state, "q").copy_(found)
-        columns = batch.features.scratch.view(batch.stepper.read("kinematics", state, batch.settings), "jacobian")
-        jacobian = columns[:, part.index, self._dof_index.index, :rows].mT
-        turn = 2 * quaternions.multiply(targets[:, 3:], quaternions.conjugate(targets[:, 3:].detach()))[:, 1:]
-        wanted = torch.cat([targets[:, :3], turn], 1)[:, :rows, None]
-        start = self.joint_positions[..., None]
-        change = (start + torch.linalg.pinv(jacobian, rtol=1e-4) @ (wanted - jacobian @ start))[..., 0]
-        result: torch.Tensor = change - change.detach()
-        return result
+        batch.packing.state.view(state, "q").copy_(found)
+        columns = batch.packing.scratch.view(batch.stepper.read("kinematics", state, batch.settings), "jacobian")
+        jacobian = columns[:, part.index, self._dof_index.index, :rows].mT.nan_to_num()
+        inverse = torch.linalg.pinv(jacobian, rtol=1e-4)
+        return _LeastChange.apply(targets, self.joint_positions, jacobian, inverse)  # type: ignore[no-untyped-call]
+
+
+@first_order("Inverse kinematics")
+class _LeastChange(torch.autograd.Function):
+    """δq = δq₀ + J⁺ (δtarget − J δq₀), for the Jacobian J at the solution and the starting positions q₀."""
+
+    @staticmethod
+    def forward(ctx: Any, targets: torch.Tensor, start: torch.Tensor, *matrices: torch.Tensor) -> torch.Tensor:
+        ctx.orientation, ctx.matrices = targets[:, 3:].detach().clone(), matrices
+        return torch.zeros_like(start)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        jacobian, inverse = ctx.matrices
+        pull = gradient[:, None] @ inverse
+        force, torque = torch.nn.functional.pad(pull[:, 0], (0, 6 - pull.shape[2])).split(3, 1)
+        turn = 2 * quaternions.multiply(torch.nn.functional.pad(torque, (1, 0)), ctx.orientation)
+        of_targets = torch.cat([force, turn], 1).sum_to_size(len(ctx.orientation), 7)
+        return of_targets, gradient - (pull @ jacobian)[:, 0], None, None
 
 
 def _targets(position: Values, orientation: Values, n_envs: int) -> torch.Tensor:

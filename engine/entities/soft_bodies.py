@@ -1,17 +1,18 @@
 """What `sim[name]` gives for a soft body or an emitter. E is the environments, and N the particles."""
 
 import math
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from pliant._errors import InputError, suggest
+from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
-from pliant.engine.entities.body_spin import spin_gradient
-from pliant.engine.tensors.values import (
-    Columns,
+from pliant.engine.entities.body_spin import affine_velocity
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import (
     Envs,
     Values,
     as_mask,
@@ -21,6 +22,7 @@ from pliant.engine.tensors.values import (
     selection,
 )
 from pliant.materials import Material
+from pliant.solvers.runtime.autograd import recording
 
 
 class SoftBody:
@@ -28,14 +30,15 @@ class SoftBody:
 
     def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
         self.name, self._batch, self._index, self._material = name, batch, index, material
-        model = batch.stepper.model
+        model = batch.model
         self._body = model.bodies[index]
-        settings = batch.features.settings
+        settings = batch.packing.settings
         self._parameters = {
-            key: Columns.of(settings, "material", (index, k)) for k, key in enumerate(material.parameters())
+            key: Columns.of(settings, "bodies.parameters", (index, k)) for k, key in enumerate(material.parameters())
         }
         end = model.bodies[index + 1].first_muscle if index + 1 < len(model.bodies) else len(model.muscles)
-        self._activation = Columns.of(settings, "activation", slice(self._body.first_muscle, end))
+        self._activation = Columns.of(settings, "muscles.activation", slice(self._body.first_muscle, end))
+        self._fields: dict[str, Columns] = {}
 
     @property
     def n_particles(self) -> int:
@@ -49,22 +52,25 @@ class SoftBody:
     @property
     def positions(self) -> torch.Tensor:
         """[m], shape (E, N, 3)."""
-        return self._x.read(self._batch.state)
+        return self._field("x").read(self._batch.state)
 
     @property
     def velocities(self) -> torch.Tensor:
         """[m/s], shape (E, N, 3)."""
-        return self._v.read(self._batch.state)
+        return self._field("v").read(self._batch.state)
 
     @property
     def active(self) -> torch.Tensor:
         """Shape (E, N)."""
-        return self._active.read(self._batch.state) > 0
+        if not self._batch.features.particles_come_and_go:
+            return self._batch.state.new_ones(self._batch.n_envs, self.n_particles, dtype=torch.bool)
+        return self._field("active").read(self._batch.state.detach()) > 0
 
     @property
     def masses(self) -> torch.Tensor:
         """[kg], shape (E, N)."""
-        return self.active * (self._parameters["density"].read(self._batch.settings)[:, None] * self._body.volume)
+        active, density = self.active, self._parameters["density"].read(self._batch.settings)
+        return recomputed(lambda rho: active * (rho[:, None] * self._body.volume), density)
 
     @property
     def stress(self) -> torch.Tensor:
@@ -79,7 +85,7 @@ class SoftBody:
             return self.positions.mean(1)
         active = self.active
         weights = (active | ~active.any(1, keepdim=True))[..., None]
-        return (self.positions * weights).sum(1) / weights.sum(1)
+        return recomputed(lambda x: (x * weights).sum(1) / weights.sum(1), self.positions)
 
     @property
     def material(self) -> dict[str, torch.Tensor]:
@@ -87,25 +93,21 @@ class SoftBody:
         return {key: columns.read(self._batch.settings) for key, columns in self._parameters.items()}
 
     def set_positions(self, x: Values, envs: Envs = None) -> None:
-        self._batch.write_state(self._x, x, envs, "x", particles=True)
+        self._batch.write_state(self._field("x"), x, envs, "x", particles=True)
 
     def set_velocities(self, v: Values, envs: Envs = None) -> None:
         """Each particle's own spin follows the body's. It keeps its rate of strain, unless all get one velocity."""
         batch, chosen, v = self._batch, selection(envs, self._batch.n_envs), as_tensor(v, "v")
         if v.shape[-2:-1] in ((), (1,)):
-            batch.write_state(self._v, v, chosen, "v", particles=True)
-            return batch.write_state(self._C, 0.0, chosen, "v", particles=True)
+            batch.write_state(self._field("v"), v, chosen, "v", particles=True)
+            return batch.write_state(self._field("C"), 0.0, chosen, "v", particles=True)
         v = v if torch.is_grad_enabled() else v.detach()
-        with torch.enable_grad():  # a write under no_grad must not cut the rate that is kept off from its gradient
-            before = self.velocities
-            batch.write_state(self._v, v, chosen, "v", particles=True)
-            after = self.velocities
-            uniform = (after == after[:, :1]).flatten(1).all(1)[:, None, None]
-            # Without its rate of strain, a body that is pushed at each step would creep. Without their own spin, the
-            # particles would take their share of its angular momentum in the first substep.
-            kept = self._C.read(batch.state).masked_fill(uniform[..., None], 0)
-            change = spin_gradient(self.positions, after - before.masked_fill(uniform, 0), self.active)
-            batch.write_state(self._C, kept + change, as_mask(chosen, batch.n_envs), "v", particles=True)
+        with recording():  # a write under no_grad must not cut the rate that is kept off from its gradient
+            before, C, active = self.velocities, self._field("C"), self.active
+            batch.write_state(self._field("v"), v, chosen, "v", particles=True)
+            given = C.read(batch.state), self.positions, before, self.velocities
+            affine = recomputed(partial(affine_velocity, active), *given)
+            batch.write_state(C, affine, as_mask(chosen, batch.n_envs), "v", particles=True)
 
     def set_material(self, envs: Envs = None, **parameters: Values) -> None:
         """Sets parameters by name, each to one value or one for each environment. Nothing recompiles."""
@@ -133,32 +135,20 @@ class SoftBody:
         self._batch.write_settings(self._activation, a, envs, "a", affects_stress=True)
 
     def _check_stable(self, settings: torch.Tensor) -> None:
-        model = self._batch.stepper.model
-        assert model.domain is not None
-        if model.substeps is not None:
+        world = self._batch.model.world
+        if world.substeps:
             values: dict[str, Any] = {k: c.read(settings).double().numpy() for k, c in self._parameters.items()}
-            limit = np.min(type(self._material).model_construct(**values).stable_substep(model.domain.cell_size))
-            if model.dt / model.substeps > 1.0001 * limit:
+            limit = np.min(self._material.model_copy(update=values).stable_substep(world.cell_size))
+            if world.dt / world.substeps > 1.0001 * limit:
                 raise InputError(
-                    f"That makes {self.name!r} unstable at {model.substeps} substeps. "
-                    f"Use at least {math.ceil(model.dt / limit)} substeps, or `substeps: auto`."
+                    f"That makes {self.name!r} unstable at {world.substeps} substeps. "
+                    f"Use at least {math.ceil(world.dt / limit)} substeps, or `substeps: auto`."
                 )
 
-    @cached_property
-    def _x(self) -> Columns:
-        return self._batch.particle_columns(self._index, "x")
-
-    @cached_property
-    def _v(self) -> Columns:
-        return self._batch.particle_columns(self._index, "v")
-
-    @cached_property
-    def _C(self) -> Columns:
-        return self._batch.particle_columns(self._index, "C")
-
-    @cached_property
-    def _active(self) -> Columns:
-        return self._batch.particle_columns(self._index, "active")
+    def _field(self, name: str) -> Columns:
+        if name not in self._fields:
+            self._fields[name] = self._batch.particle_columns(self._index, name)
+        return self._fields[name]
 
 
 class Emitter(SoftBody):
@@ -166,10 +156,10 @@ class Emitter(SoftBody):
 
     def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
         super().__init__(name, batch, index, material)
-        number = [emitter.body for emitter in batch.stepper.model.emitters].index(index)
-        keys = ("emitting", "nozzle_position", "nozzle_direction", "nozzle_speed")
-        self._nozzle = {key.removeprefix("nozzle_"): Columns.of(batch.features.settings, key, number) for key in keys}
-        self._starved = Columns.of(batch.features.state, "starved", number)
+        number = [emitter.body for emitter in batch.model.emitters].index(index)
+        keys = ("emitting", "position", "direction", "speed")
+        self._nozzle = {key: Columns.of(batch.packing.settings, f"emitters.{key}", number) for key in keys}
+        self._starved = Columns.of(batch.packing.state, "starved", number)
 
     @property
     def full(self) -> torch.Tensor:

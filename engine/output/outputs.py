@@ -11,10 +11,10 @@ from pliant._errors import InputError, optional_module, suggest
 from pliant._files import PathLike, check_writable
 from pliant.engine.description.camera import Camera
 from pliant.engine.drawing.colors import Painter
-from pliant.engine.drawing.stage import FIELDS, Frame, frame_of, stage_of
+from pliant.engine.drawing.stage import FIELDS, Frame
 from pliant.engine.output import pictures, recording
 from pliant.engine.output.series import series
-from pliant.engine.tensors.values import Envs, selection
+from pliant.engine.tensors.inputs import Envs, selection
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -87,11 +87,11 @@ class Recorder:
         self._finished = False
         self._fields: Sequence[str] = FIELDS if kinds & {"recording", "series"} else ()
         if kinds - {"state"}:  # everything compiles here, before any file is opened
-            self._stage, first = stage_of(sim), frame_of(sim, self._fields).of(self._shown)
+            self._stage, first = sim._stage(), sim._frame(self._fields).of(self._shown)
             if kinds & {"png", "gif", "mp4"}:
                 self._photograph = pictures.Photographer(self._stage, self._camera, first)
                 self._fields = self._fields or self._photograph.fields
-                self._photograph(frame_of(sim, self._fields).of(self._shown))
+                self._photograph(sim._frame(self._fields).of(self._shown))
 
     def __enter__(self) -> "Recorder":
         self._finished = False
@@ -102,7 +102,7 @@ class Recorder:
             raise InputError("The recorder's files are finished. Call capture inside its `with` block.")
         if not set(self._kinds.values()) - {"png", "state"}:
             return
-        frame = frame_of(self._sim, self._fields)
+        frame = self._sim._frame(self._fields)
         files, self._files = self._files or self._open(), None
         with files:  # a failed write, as to a full disk, abandons the films
             for add in self._others:
@@ -118,7 +118,7 @@ class Recorder:
         with files:
             for path, kind in self._kinds.items() if error is None else ():
                 if kind == "png":
-                    pictures.write_png(path, self._photograph(frame_of(self._sim, self._fields).of(self._shown)))
+                    pictures.write_png(path, self._photograph(self._sim._frame(self._fields).of(self._shown)))
                 elif kind == "state":
                     self._sim.save().write(path)
 
@@ -149,8 +149,8 @@ class Recorder:
 
     def _readings(self) -> dict[str, torch.Tensor]:
         sim, readings = self._sim, {"failed": self._sim.failed}
-        if sim._assembly.mechanisms:
-            readings["links/contact"] = sim._batch.features.state.view(sim._batch.state, "reaction")
+        if (reactions := sim._link_reactions()) is not None:
+            readings["links/contact"] = reactions
         for name in sim:
             for key in ("joint_positions", "joint_velocities") if hasattr(sim[name], "joint_names") else ():
                 readings[f"robots/{recording.key_for(name)}/{key}"] = getattr(sim[name], key)

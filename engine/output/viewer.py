@@ -15,7 +15,7 @@ from pliant._errors import optional_module
 from pliant.engine.description.camera import Camera
 from pliant.engine.drawing.colors import FIELD, Painter
 from pliant.engine.drawing.renderer import aim
-from pliant.engine.drawing.stage import Frame, Stage, frame_of, stage_of
+from pliant.engine.drawing.stage import Frame, Stage
 from pliant.engine.mechanisms.parts import quaternion
 from pliant.engine.output.recording import Recording
 
@@ -55,7 +55,7 @@ class Live:
 
     def __init__(self, sim: "Simulation", every: int) -> None:
         self._sim, self._every, self._steps = sim, every, 0
-        self.stage, self.n_envs, self.n_frames = stage_of(sim), sim.n_envs, -(-sim.scene.steps // every) + 1
+        self.stage, self.n_envs, self.n_frames = sim._stage(), sim.n_envs, -(-sim.scene.steps // every) + 1
 
     def frame(self, index: int, env: int, fields: tuple[str, ...]) -> Frame:
         wanted = min(index * self._every, self._sim.scene.steps)
@@ -64,7 +64,7 @@ class Live:
             self._steps = 0
         self._sim.step(wanted - self._steps)
         self._steps = wanted
-        return frame_of(self._sim, fields).of([env])
+        return self._sim._frame(fields).of([env])
 
 
 class Viewer:

@@ -7,6 +7,7 @@ import torch
 from pliant._errors import SimulationError
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.soft_bodies import Emitter
+from pliant.engine.tensors.columns import Columns
 from pliant.solvers.model.records import Failure
 
 _CAUSES = {
@@ -25,8 +26,8 @@ class FailureWatch:
 
     def __init__(self, batch: Batch, emitters: list[Emitter], interval: int) -> None:
         self._batch, self._unwarned, self._interval = batch, emitters, interval
-        self._layout = layout = batch.features.state
-        self._flags = slice(layout.offsets["failure"], layout.span("starved").stop)
+        self._layout = layout = batch.packing.state
+        self._flags = Columns.at([int(layout.indices("failure")), *layout.indices("starved")]).index
         self._copied: tuple[torch.Tensor, torch.cuda.Event] | None = None
         self._unchecked = self.looks = 0
 
@@ -59,7 +60,7 @@ class FailureWatch:
             warnings.warn(f"The emitter {emitter.name!r} is full. Raise its capacity, or add a sink.", stacklevel=5)
         if causes.any():
             first, *others = causes.nonzero()[:, 0].tolist()
-            time = float(self._layout.view(state, "steps")[first]) * self._batch.stepper.model.dt
+            time = float(self._layout.view(state, "steps")[first]) * self._batch.model.world.dt
             more = f" (and {len(others)} more: see sim.failed)" if others else ""
             cause = _CAUSES[Failure(int(causes[first]))]
             raise SimulationError(f"Failure in environment {first}{more} by t = {time:.4g} s: {cause}.")

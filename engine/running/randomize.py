@@ -4,30 +4,23 @@ A draw is a hash of the seed, the environment's number, its count of resets and 
 generator on the host, and depends neither on the other environments nor on the other ranges.
 """
 
-import itertools
 import math
 import operator
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 
-from pliant._errors import InputError, suggest
-from pliant.engine.assembly.assembly import Assembly
+from pliant._errors import InputError
 from pliant.engine.description import entities
 from pliant.engine.description.ranges import Range, Ranges, VectorRange
-from pliant.engine.mechanisms.parts import rotation
+from pliant.engine.description.scene import SceneDescription
+from pliant.engine.entities.batch import Batch
 from pliant.engine.tensors import quaternions
-from pliant.engine.tensors.values import Envs, as_mask, as_tensor
+from pliant.engine.tensors.inputs import Envs, as_mask, as_tensor
 from pliant.materials import Muscle
-from pliant.solvers.model.features import MAX_SUBSTEPS
-from pliant.solvers.model.records import UNLIMITED, Joint
-
-if TYPE_CHECKING:
-    from pliant.engine.simulation import Simulation
 
 _STRIDE = 0x9E3779B97F4A7C15 - 2**64  # 2⁶⁴ over the golden ratio, as a signed integer
 Seed = Any  # a whole number; or one for each environment, where None leaves that one's draws as they are
@@ -60,11 +53,11 @@ def _scalar_ranges(ranges: Ranges) -> Iterator[tuple[str, list[Range]]]:
 class Randomizer:
     """Made while the simulation is at its start. `counters`, shape (E,), decides all the draws to come."""
 
-    def __init__(self, simulation: "Simulation", seed: int) -> None:
-        self._sim, device = simulation, simulation.device
+    def __init__(self, scene: SceneDescription, batch: Batch, made: dict[str, Any], seed: int) -> None:
+        self._scene, self._batch, self._entities, device = scene, batch, made, batch.state.device
         self._spans: dict[tuple[str, str], slice] = {}
         labels, rows = list[int](), list[tuple[float, float, bool]]()
-        for name, ranges in simulation.scene.randomize.items():
+        for name, ranges in scene.randomize.items():
             for key, items in _scalar_ranges(ranges):
                 self._spans[name, key] = slice(len(rows), len(rows) + len(items))
                 labels += [zlib.crc32(f"{name}.{key}.{axis}".encode()) for axis in range(len(items))]
@@ -73,12 +66,12 @@ class Randomizer:
         self._low, self._high, log = torch.tensor(rows, dtype=torch.float64, device=device).view(-1, 3).T
         self._log = log > 0
         self._axes = torch.eye(3, dtype=torch.float64, device=device) * (math.pi / 180)
-        self._starts = {name: self._start_of(name) for name in simulation.scene.randomize}
-        self.counters = torch.zeros(simulation.n_envs, dtype=torch.int64, device=device)
+        self._starts = {name: self._start_of(name) for name in scene.randomize}
+        self.counters = torch.zeros(batch.n_envs, dtype=torch.int64, device=device)
         self.seed(seed, 0)
 
     def seed(self, seed: Seed, first_env: int) -> None:
-        count, device = self._sim.n_envs, self._sim.device
+        count, device = self._batch.n_envs, self.counters.device
         listed = isinstance(seed, Sequence) or np.ndim(seed) > 0
         seeds = list(seed) if listed else [seed]
         if len(seeds) not in (1, count) or not all(is_seed(s) or (listed and s is None) for s in seeds):
@@ -92,7 +85,7 @@ class Randomizer:
         """Writes new values into environments that have just been reset."""
         if not self._spans:
             return
-        mask = None if envs is None else as_mask(envs, self._sim.n_envs)
+        mask = None if envs is None else as_mask(envs, self._batch.n_envs)
         self.counters = self.counters + (_STRIDE if mask is None else mask * _STRIDE)
         share = (_mix(self.counters[:, None] ^ self._labels) & (2**53 - 1)).double() * 2.0**-53
         values = self._low + (self._high - self._low) * share
@@ -102,7 +95,7 @@ class Randomizer:
             self._write(name, drawn, mask)
 
     def _start_of(self, name: str) -> dict[str, torch.Tensor]:
-        spec, entity = self._sim.scene.entities[name], self._sim[name]
+        spec, entity = self._scene.entities[name], self._entities[name]
         start = {"position": spec.position, "orientation": spec.orientation}
         if isinstance(spec, entities.Soft):
             start |= {"positions": entity.positions[0], "velocity": spec.velocity, "spin": spec.angular_velocity}
@@ -111,7 +104,7 @@ class Randomizer:
         return {key: as_tensor(value, key, torch.float64).detach() for key, value in start.items()}
 
     def _write(self, name: str, drawn: dict[str, torch.Tensor], mask: torch.Tensor | None) -> None:
-        entity, spec, start = self._sim[name], self._sim.scene.entities[name], self._starts[name]
+        entity, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
         position, turn = drawn.get("position"), None
         if "rotation_deg" in drawn:
             x, y, z = quaternions.from_rotation_vector(drawn["rotation_deg"][..., None] * self._axes).unbind(1)
@@ -128,106 +121,27 @@ class Randomizer:
                 entity.set_pose(origin + (arm if turn is None else quaternions.rotate(turn, arm)), orientation, mask)
             if "velocity" in drawn:
                 entity.set_velocity(linear=drawn["velocity"], envs=mask)
-        ranges = self._sim.scene.randomize[name]
+        ranges = self._scene.randomize[name]
         if ranges.friction:
             entity.set_friction(drawn["friction"][:, 0], envs=mask)
+        if ranges.mass:
+            entity.set_mass(drawn["mass"][:, 0], envs=mask)
         if joints := list(ranges.joint_positions):
             entity.set_joint_positions(torch.cat([drawn[f"joint_positions.{j}"] for j in joints], 1), joints, mask)
         if ranges.material:
             entity.set_material(envs=mask, **{key: drawn[f"material.{key}"][:, 0] for key in ranges.material})
 
     def _place_particles(self, name: str, position: Any, turn: Any, velocity: Any, mask: torch.Tensor | None) -> None:
-        body, spec, start = self._sim[name], self._sim.scene.entities[name], self._starts[name]
+        body, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
         assert isinstance(spec, entities.Soft)
-        batch, arms = self._sim._batch, (start["positions"] - start["position"])[None]
+        batch, arms = self._batch, (start["positions"] - start["position"])[None]
         if turn is not None:
             columns = quaternions.rotate(turn[:, None], self._axes * (180 / math.pi))
             arms = arms @ columns
             if isinstance(spec.material, Muscle):  # F carries the fibres round
-                batch.write_state(batch.particle_columns(body._index, "F"), columns.mT[:, None], mask, "F", True)
+                batch.write_state(body._field("F"), columns.mT[:, None], mask, "F", True)
         if position is not None or turn is not None:
             body.set_positions(arms + (start["position"] if position is None else position[:, None]), mask)
         if velocity is not None or (turn is not None and any(spec.angular_velocity)):
             linear = start["velocity"] if velocity is None else velocity[:, None]
-            batch.write_state(body._v, linear + quaternions.cross(start["spin"], arms), mask, "velocity", True)
-
-
-def check(assembly: Assembly) -> None:
-    """Refuses ranges that an entity lacks, or from which a draw could fail."""
-    scene = assembly.scene
-    for name, ranges in scene.randomize.items():
-        spec = scene.entities.get(name)
-        if spec is None:
-            raise assembly.error(("randomize", name), f"no such entity. {suggest(name, scene.entities)}")
-        allowed = _drawable(assembly, name)
-        for key, value in ranges:
-            if value and key not in allowed:
-                raise assembly.error(("randomize", name, key), f"cannot be drawn for {name!r}. {suggest('', allowed)}")
-        if ranges.friction and ranges.friction.low < 0:
-            raise assembly.error(("randomize", name, "friction"), "should not be negative.")
-        _check_joints(assembly, name, ranges)
-        if isinstance(spec, entities.Soft | entities.Emitter):
-            _check_material(assembly, name, spec, ranges)
-            _check_inside(assembly, name, spec, ranges)
-
-
-def _drawable(assembly: Assembly, name: str) -> list[str]:
-    spec, pose = assembly.scene.entities[name], ["position", "rotation_deg"]
-    if isinstance(spec, entities.Soft):
-        return ["material", "velocity", *pose]
-    if isinstance(spec, entities.Emitter):
-        return ["material", "position"]
-    if isinstance(spec, entities.Rigid):
-        return ["friction", *([] if spec.attach else pose), *([] if spec.attach or spec.fixed else ["velocity"])]
-    return ["friction", "joint_positions", *pose] if isinstance(spec, entities.Robot) else []
-
-
-def _check_joints(assembly: Assembly, name: str, ranges: Ranges) -> None:
-    for joint, span in ranges.joint_positions.items():
-        place, parts = ("randomize", name, "joint_positions", joint), assembly.mechanisms[name].parts
-        joints = {str(part.joint_name): part.dof for part in parts if Joint(part.link.joint).dofs == 1}
-        if joint not in joints:
-            raise assembly.error(place, f"no such joint. {suggest(joint, joints)}")
-        lower, upper = joints[joint].get("lower", -UNLIMITED), joints[joint].get("upper", UNLIMITED)
-        if span.low < lower or span.high > upper:
-            raise assembly.error(place, f"passes the joint's limits, {lower:g} to {upper:g}. Narrow it.")
-
-
-def _check_material(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
-    scene, law, place = assembly.scene, type(spec.material), ("randomize", name, "material")
-    assert scene.domain is not None
-    for key in ranges.material:
-        if key not in law.parameters():
-            raise assembly.error((*place, key), f"no such parameter. {suggest(key, law.parameters())}")
-    for corner in itertools.product(*((span.low, span.high) for span in ranges.material.values())):
-        with assembly.at(*place):
-            values: dict[str, Any] = dict(zip(ranges.material, corner, strict=True))
-            material = law(**dict(spec.material) | values)
-        needed = scene.domain.substeps_for(material, scene.dt)
-        if needed > (assembly.model.substeps or MAX_SUBSTEPS):
-            fix = "Use that many, or `substeps: auto`." if needed <= MAX_SUBSTEPS else "Narrow the ranges."
-            raise assembly.error(place, f"needs {needed:,} substeps at its stiffest. {fix}")
-
-
-def _check_inside(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
-    domain = assembly.scene.domain
-    assert domain is not None
-    if not (ranges.position or ranges.rotation_deg) or getattr(spec, "attach", None):
-        return
-    lower, upper = np.array([ranges.position.low, ranges.position.high] if ranges.position else [spec.position] * 2)
-    if isinstance(spec, entities.Soft):
-        collider = assembly.collider(spec.shape, "entities", name, "shape")
-        turns = ranges.rotation_deg or VectorRange(low=(0, 0, 0), high=(0, 0, 0))
-        angles = [np.unique(np.linspace(a, min(b, a + 360), 13)) for a, b in zip(turns.low, turns.high, strict=True)]
-        turned = Rotation.from_euler("xyz", list(itertools.product(*angles)), degrees=True) * rotation(spec.orientation)
-        axes, reach = turned.as_matrix().reshape(-1, 3), collider.geometry.reach  # type: ignore[union-attr]
-        lower = lower + (axes @ collider.position - reach(-axes)).reshape(-1, 3).min(0)
-        upper = upper + (axes @ collider.position + reach(axes)).reshape(-1, 3).max(0)
-    excess = np.maximum(domain.lower - lower, upper - domain.upper)
-    if excess.max() > 1e-4 * domain.cell_size:
-        axis = int(excess.argmax())
-        raise assembly.error(
-            ("randomize", name, "position" if ranges.position else "rotation_deg"),
-            f"lets the body span {lower[axis]:.4g} to {upper[axis]:.4g} m along {'xyz'[axis]}, outside the domain's "
-            f"{domain.lower[axis]:g} to {domain.upper[axis]:g}. Narrow the range, or widen the domain.",
-        )
+            batch.write_state(body._field("v"), linear + quaternions.cross(start["spin"], arms), mask, "velocity", True)

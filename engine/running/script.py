@@ -3,20 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from pliant._errors import InputError, suggest
-from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.description.commands import Command
+from pliant.engine.description.scene import SceneDescription
 from pliant.engine.tensors import quaternions
-from pliant.engine.tensors.values import Columns, as_tensor
-from pliant.solvers.model.records import Joint
-
-if TYPE_CHECKING:
-    from pliant.engine.simulation import Simulation
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import as_tensor
 
 # Takes the share of the ramp that is done, and the steps since it began, each (1 or E, 1); and the environments.
 Action = Callable[[torch.Tensor, torch.Tensor, Any], None]
@@ -30,47 +27,13 @@ class _Cue:
     ramp: int  # steps
 
 
-def check(assembly: Assembly) -> None:
-    """Refuses names and counts that the entities lack."""
-    for index, command in enumerate(assembly.scene.script):
-        with assembly.at("script", index, command.action):
-            parts = getattr(assembly.mechanisms.get(command.entity), "parts", [])
-            links = [part.name for part in parts if part.name]
-            joints = [name for part in parts for name in part.joint_names]
-            if command.reach and command.reach.link not in links:
-                raise InputError(f"no link {command.reach.link!r}. {suggest(command.reach.link, links)}")
-            if control := command.control:
-                for joint in control.joints or ():
-                    if joint not in joints and joint not in range(-len(joints), len(joints)):
-                        raise InputError(f"no joint {joint!r}. {suggest(joint, joints)}")
-                named = [joints[joint] if isinstance(joint, int) else joint for joint in control.joints or ()]
-                if len(set(named)) < len(named):
-                    raise InputError(f"names the joint {max(named, key=named.count)!r} twice. Keep one.")
-                values = [x for x in (control.position, control.velocity, control.force) if isinstance(x, list)]
-                _check_length(values[0] if values else 0.0, len(control.joints or joints), "joints")
-            if command.action in ("velocity", "angular_velocity") and parts[0].link.joint != Joint.FREE:
-                raise InputError(f"{command.entity!r} is fixed or attached. Use `kinematic: true`.")
-            if command.action in ("activation", "wave"):
-                groups = getattr(assembly.scene.entities[command.entity].material, "groups", None)  # type: ignore[attr-defined]
-                if groups is None:
-                    raise InputError(f"{command.entity!r} has no muscles. Give it a material of type `muscle`.")
-                _check_length(
-                    command.wave.phase if command.wave else command.activation, len(groups) or 1, "muscle groups"
-                )
-
-
-def _check_length(values: Any, count: int, what: str) -> None:
-    if isinstance(values, list) and len(values) != count:
-        raise InputError(f"has {len(values)} values for {count} {what}. Give one number, or one for each.")
-
-
 class Player:
     """Made while the simulation is at its start, from where the first ramps set out."""
 
-    def __init__(self, simulation: "Simulation") -> None:
-        self._sim, self._dt = simulation, simulation.scene.dt
+    def __init__(self, scene: SceneDescription, entities: dict[str, Any]) -> None:
+        self._entities, self._dt = entities, scene.dt
         self._previous: dict[tuple[Any, ...], torch.Tensor] = {}
-        self._cues = [self._cue(command) for command in sorted(simulation.scene.script, key=lambda c: c.at)]
+        self._cues = [self._cue(command) for command in sorted(scene.script, key=lambda c: c.at)]
 
     def play(self, common_step: int | None, steps: Callable[[], torch.Tensor]) -> None:
         """Acts before a step. `common_step` is the steps taken, if the host knows that all environments agree."""
@@ -86,7 +49,7 @@ class Player:
     def _cue(self, command: Command) -> _Cue:
         first = math.ceil(command.at / self._dt - 1e-6)
         ramp = max(math.ceil(command.until / self._dt - 1e-6) - first, 1) if command.until else 1
-        action = getattr(self, f"_{command.action}")(self._sim[command.entity], command, ramp)
+        action = getattr(self, f"_{command.action}")(self._entities[command.entity], command, ramp)
         if command.wave and command.until is None:
             return _Cue(first, 2**31, action, ramp)
         # These undo themselves in the step after their end.
@@ -121,7 +84,7 @@ class Player:
         def act(done: torch.Tensor, _: torch.Tensor, envs: Any) -> None:
             position, orientation = pose(done)
             solution = robot.inverse_kinematics(reach.link, position, orientation if reach.orientation else None)
-            robot.control(position=solution[:, columns.index], joints=joints, envs=envs)
+            robot.control(position=columns.read(solution), joints=joints, envs=envs)
 
         return act
 
@@ -133,11 +96,9 @@ class Player:
 
         def act(done: torch.Tensor, since: torch.Tensor, envs: Any) -> None:
             position, orientation = pose(done * done * (3 - 2 * done))  # eased, so that it does not jerk
-            turn = quaternions.to_rotation_vector(
-                quaternions.multiply(orientation, quaternions.conjugate(body.orientation))
-            )
             rate = (since < ramp) / self._dt
-            body.set_velocity((position - body.position) * rate, turn * rate, envs=envs)
+            linear = recomputed(lambda now: (position - now) * rate, body.position)
+            body.set_velocity(linear, recomputed(lambda now: _turn(now, orientation) * rate, body.orientation), envs)
 
         return act
 
@@ -146,7 +107,7 @@ class Player:
     ) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
         start, end = self._from((*key, "position"), now[0][0], position)
         before, after = self._from((*key, "orientation"), now[1][0], orientation)
-        turn = quaternions.to_rotation_vector(quaternions.multiply(after, quaternions.conjugate(before)))
+        turn = _turn(before, after)
         return lambda done: (
             start.lerp(end, done),
             quaternions.multiply(quaternions.from_rotation_vector(turn * done), before),
@@ -178,3 +139,8 @@ class Player:
             body.set_activation(wave.amplitude * swing * (since < steps), envs=envs)
 
         return act
+
+
+def _turn(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    """The rotation vector, in the world, between two orientations."""
+    return quaternions.to_rotation_vector(quaternions.multiply(after, quaternions.conjugate(before)))

@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 from pliant._errors import InputError, suggest
 from pliant._trace.program import was_forked
 from pliant.engine.running.randomize import is_seed
-from pliant.engine.tensors.values import as_mask, as_tensor
+from pliant.engine.tensors.inputs import as_mask, as_tensor
 from pliant.scenes.tasks import forks
 from pliant.scenes.tasks.task import LIMIT, Observation, Task
 

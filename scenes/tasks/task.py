@@ -13,7 +13,8 @@ from pliant.engine.description.camera import Camera
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.running.randomize import Seed
 from pliant.engine.scene import Scene
-from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, selection
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import Envs, Values, as_tensor, selection
 from pliant.scenes.tasks import forks
 
 SENSORS = ("state", "points", "forces", "depth", "rgb")
@@ -88,7 +89,8 @@ class Task:
         """A simulation cannot be pickled, so a deep copy builds another. Marks stand in for it and its entities."""
         if has_atoms(self.sim.scene.entities):  # their draws are made with the seed, and live in the simulation
             return vars(self)
-        sim, parts = self.sim, _parts(self.sim)
+        sim: Any = self.sim
+        parts = _parts(sim)
         marks = [object() for _ in parts]
         attributes = copy.deepcopy(vars(self), dict(zip(map(id, parts), marks, strict=True)) | {id(self): self})
         return attributes, marks, sim.scene, sim.info()["requires_grad"], sim.save(), sim._randomizer.counters

@@ -33,12 +33,12 @@ def resolve(env: Env, node: Scalar, mass: Scalar, velocity: Array, tell_links: b
     """
     grid, features = env.grid, env.features
     followed = Variable(zeros(3))
-    for key in grid.marks[node][:3]:
+    for key in grid.claims[node]:
         change = Variable(zeros(3))
         with when(key != 0):
             slot, body, index, probe = read_key(env, key)
             shape, point = PlacedShape(env, index), grid.position(node)
-            particle = env.before.particle(slot).x[()]
+            particle = env.before.tiles(env.body(body))(slot).x[()]
             distance, normal = shape.wall_seen_from(particle, probe)
             allowed = allowed_speed(env, env.body(body).radius, distance, distance + normal @ (point - particle))
             normal, faces_it = _look_from_node(env, shape, particle, distance, normal, point, probe)
@@ -47,16 +47,16 @@ def resolve(env: Env, node: Scalar, mass: Scalar, velocity: Array, tell_links: b
             glued = shape.record.surface != Surface.SOLID if features.surfaces - {Surface.SOLID} else False
             with when(glued | ((approach > 0) & faces_it)):
                 sliding = relative - normal * (relative @ normal)
-                grip = minimum(env.settings.friction[shape.record.owner] * approach / norm(sliding), 1.0)
+                grip = minimum(env.friction(shape.record.owner) * approach / norm(sliding), 1.0)
                 if features.liquids:
-                    grip = SoftBody(env, body).by_law(partial(_grip, env, shape, grip), 0.0)
+                    grip = SoftBody(env, body).by_material(partial(_grip, env, shape, grip), 0.0)
                 grip = where(glued, 1.0, grip)
                 difference = where(glued, -relative, normal * approach - sliding * grip)
                 change.set(difference)
                 following = IDENTITY * grip + np.outer(normal, normal) * (1 - grip)
                 if links_moved:
                     followed.add(following @ shape.kick(point))
-                if tell_links and features.links > 1:
+                if tell_links and features.links:
                     _tell_link(env, shape, shape.arm(point), -mass * difference, mass * following)
         velocity = velocity + change.get()
     return velocity + followed.get()
@@ -84,13 +84,13 @@ def _grip(env: Env, shape: PlacedShape, coulomb: Scalar, material: Material) -> 
     if not material.volume_only:
         return coulomb
     viscous = _CLING * material.shear_viscosity() * env.substep() / (material.density * env.world.cell_size**2)
-    return where(env.settings.friction[shape.record.owner] > 0, minimum(viscous, 1.0), 0.0)
+    return where(env.friction(shape.record.owner) > 0, minimum(viscous, 1.0), 0.0)
 
 
 def _tell_link(env: Env, shape: PlacedShape, arm: Array, impulse: Array, mass: Array) -> None:
     link = shape.record.link
     with when(link != 0):
-        env.grid.add_to_link(link, 0, spatial.wrench(impulse, arm))
+        env.grid.link_sums.add(link, 0, spatial.wrench(impulse, arm))
         if env.features.movable:
             with when(env.link(link).movable != 0):
-                env.grid.add_to_link(link, 6, spatial.pack(spatial.point_inertia(mass, arm)))
+                env.grid.link_sums.add(link, 6, spatial.pack(spatial.point_inertia(mass, arm)))

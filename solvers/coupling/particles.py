@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, frozen, when
-from pliant._trace.maths import array, clamp, maximum, minimum, sign, to_int, to_long, where, zeros
+from pliant._trace.maths import array, clamp, maximum, minimum, sign, to_int, to_long, to_real, where, zeros
 from pliant.solvers.coupling.shapes import MAX_LOOKAHEAD, STICKY_REACH, WALL_REACH, PlacedShape, main_axis
-from pliant.solvers.grid.grid import Stencil, Steps
+from pliant.solvers.grid.stencil import Stencil, Steps
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import UNLIMITED, Form, Surface
 from pliant.solvers.particles.soft_body import SoftBody
@@ -28,18 +28,18 @@ _SUNK = -2
 _Wall = tuple[Scalar, PlacedShape, Scalar, Scalar, Array]  # the shape's index, it, the probe, distance, normal
 
 
-def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[], Iterator[Scalar]]) -> None:
-    """Claims nodes for each shape that the particle touches, and fills its `Grid.nearest` and `Grid.across`.
+def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env], Iterator[Scalar]]) -> None:
+    """Claims nodes for each shape that the particle touches, and fills the grid's notes `nearest` and `across`.
 
     `shapes` opens a loop over the shapes that it may touch.
     """
     features, grid, dx = env.features, env.grid, env.world.cell_size
-    particle = env.before.particle(slot)
+    particle = body.before(slot)
     x, v = particle.x[()], particle.v[()]
     reach = body.radius + minimum(_SKIN * dx + 2 * body.h * np.abs(v).sum(), MAX_LOOKAHEAD * dx)
 
     def nearby(thin_only: bool = False) -> Iterator[_Wall]:
-        for index in shapes():
+        for index in shapes(env):
             shape = PlacedShape(env, index)
             with when(shape.may_touch(x - reach, x + reach) & (shape.record.wall > 0 if thin_only else True)):
                 for wall in shape.walls(x):
@@ -51,12 +51,12 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[], I
     def claim(key: Scalar, axis: Scalar, normal: Array, depth: Scalar) -> None:
         """The nodes that lie less than `depth` [cells] from the particle along `normal`."""
         stencil = Stencil(env, x)
-        base = grid.node(body.field, stencil.base)
+        nodes = grid.stencil_nodes(body.field, stencil, across)
         least_weight = maximum(_LEAST_WEIGHT, grid.negligible_weight(body.mass, body.field))
         for steps, arm in _stencil_nodes(stencil, unrolled=False):
             weight = stencil.weight(0, steps[0]) * stencil.weight(1, steps[1]) * stencil.weight(2, steps[2])
             with when((normal @ arm < depth) & (weight > least_weight)):
-                grid.marks.update("max", (grid.stencil_node(base, steps, across), axis), key)
+                grid.claims.update("max", (nodes(steps), axis), key)
 
     for index, shape, probe, distance, normal in nearby():
         surface, gap = shape.record.surface, distance - body.radius
@@ -79,10 +79,10 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[], I
         pin = env.constants.array("pin_of")[slot]
         with when(pin >= 0):
             claim(_key(env, 1.0, slot, body.index, pin, 0), 2, zeros(3), 1.0)
-    if features.owners > 1:
-        grid.nearest[slot] = nearest.get()[1]
+    if features.obstacles:
+        grid.notes.nearest[slot] = nearest.get()[1]
     if features.thin_walls:
-        grid.across[slot] = across
+        grid.notes.across[slot] = across
 
 
 def _claimed_height(env: Env, radius: Scalar, distance: Scalar) -> Scalar:
@@ -106,9 +106,9 @@ def allowed_speed(env: Env, radius: Scalar, distance: Scalar, height: Scalar) ->
 def keep_outside(env: Env, body: SoftBody, slot: Scalar, x: Array, v: Array) -> Array:
     """The particle's next position. A last guard stops it short of a surface, however thin; a sink takes it."""
     moved = x + body.h * v
-    if env.features.owners == 1:
+    if not env.features.obstacles:
         return moved
-    index, push = env.grid.nearest[slot], Variable(array([0.0] * 3))
+    index, push = env.grid.notes.nearest[slot], Variable(array([0.0] * 3))
     with when(index >= 0):
         shape = PlacedShape(env, index)
         distance, normal = shape.distance(x)
@@ -117,7 +117,7 @@ def keep_outside(env: Env, body: SoftBody, slot: Scalar, x: Array, v: Array) -> 
         push.set(normal * maximum(0.0, wanted - expected))
     if Surface.SINK in env.features.surfaces:
         with frozen(), when(index == _SUNK):
-            env.after.particle(slot).active[()] = 0.0
+            body.after(slot).active[()] = 0.0
             env.plan.sunk.update("add", body.index, 1)
     return moved + push.get()
 
@@ -144,20 +144,15 @@ def _nodes_across_wall(env: Env, position: Array, walls: Iterator[_Wall]) -> Sca
     return across.get()
 
 
-def _widths(env: Env) -> list[int]:
+def _widths(env: Env) -> list[Scalar]:
     """The bits of a key that name the slot, the body, the shape and the probe."""
-    features = env.features
-    return [
-        _SLOT_BITS,
-        (features.bodies - 1).bit_length(),
-        (features.shapes - 1).bit_length(),
-        3 * (Form.MESH in features.forms),
-    ]
+    return [_SLOT_BITS, env.count("body_bits"), env.count("shape_bits"), 3 * (Form.MESH in env.features.forms)]
 
 
 def _key(env: Env, closeness: Scalar, *names: Scalar) -> Scalar:
     """A positive integer that grows with `closeness` (0 to 1), so that an atomic maximum picks the closest claim."""
-    key = to_long(clamp(closeness, 0.0, 1.0) * 2.0 ** (61 - sum(_widths(env)))) + 1
+    scale = to_real(2**61 >> sum(_widths(env)))
+    key = to_long(clamp(closeness, 0.0, 1.0) * scale) + 1
     for name, width in zip(names, _widths(env), strict=True):
         key = key << width | name
     return key
@@ -166,4 +161,4 @@ def _key(env: Env, closeness: Scalar, *names: Scalar) -> Scalar:
 def read_key(env: Env, key: Scalar) -> list[Scalar]:
     """The particle's slot and body, the shape, and the probe that saw it."""
     widths = _widths(env)
-    return [to_int(key >> sum(widths[k + 1 :]) & ((1 << width) - 1)) if width else 0 for k, width in enumerate(widths)]
+    return [to_int(key >> sum(widths[k + 1 :])) & ((1 << width) - 1) for k, width in enumerate(widths)]

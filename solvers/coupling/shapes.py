@@ -8,7 +8,6 @@ from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, every, less, maximum, minimum, norm, to_int, where, zeros
 from pliant.solvers.coupling.distance import signed_distance
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.features import LINK_SUMS
 from pliant.solvers.model.records import UNLIMITED, Form, Surface
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
@@ -115,15 +114,6 @@ def place(env: Env, index: Scalar) -> None:
 
 def store_kick(env: Env, index: Scalar) -> None:
     env.scratch.shape_kick[index] = link_twist(env, env.shape(index).link, env.scratch.change)
-
-
-def clear_link_sum(env: Env, item: Scalar) -> None:
-    env.grid.clear_link_sum(item // LINK_SUMS, item % LINK_SUMS)
-
-
-def decode_link_sum(env: Env, item: Scalar) -> None:
-    if env.grid.storage.fixed_point:
-        env.grid.decode_link_sum(item // LINK_SUMS, item % LINK_SUMS)
 
 
 def record_reaction(env: Env, link: Scalar) -> None:

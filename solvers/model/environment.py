@@ -1,30 +1,75 @@
-"""One environment's memory as traced code sees it, and the phases that work on it."""
+"""One environment's memory, as traced code sees it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
-from pliant._trace import Memory, Scalar, Variable, frozen, when
+from pliant._trace import Memory, Scalar, Table, Variable, frozen, when
 from pliant._trace.maths import every, is_finite
-from pliant.solvers.model.features import PARTICLE, Features
-from pliant.solvers.model.layout import BoundConstants
+from pliant.materials.material import Law
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.layout import Tables
 from pliant.solvers.model.records import TILE, Failure
+from pliant.solvers.model.tables import ARRAYS, layouts, particle_layout
 
 
-class State:
-    """The tables of `Features.state`, and the particles."""
+class Constants:
+    """What environments share. `constants[name]` is one of `tables.COUNTS`, or a size of a layout."""
 
-    def __init__(self, features: Features, memory: Memory) -> None:
-        self._tables = features.state.bind(memory)
-        self._particles = memory.at(features.particles_start)
+    def __init__(self, features: Features, integers: Memory, reals: Memory) -> None:
+        self._fixed, self._memories = features.fixed_counts, (integers.but(constant=True), reals.but(constant=True))
+        both = layouts(features)
+        tables = Tables(both.integers, self._memories[0], otherwise=Tables(both.reals, self._memories[1]))
+        self.tables = {name: getattr(tables, name) for name in both.integers.shapes | both.reals.shapes}
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._tables, name)
+    def __getitem__(self, name: str) -> Scalar:
+        return self._fixed[name] if name in self._fixed else self.tables[name][()]
 
-    def particle(self, slot: Scalar) -> SimpleNamespace:
-        tile, lane = slot >> (TILE.bit_length() - 1), slot & (TILE - 1)
-        return PARTICLE.bind(self._particles.at(tile * (TILE * PARTICLE.size) + lane), TILE)
+    def array(self, name: str, *row_shape: int) -> Table:
+        """One of `tables.ARRAYS`."""
+        return Table(self._memories[ARRAYS[name]].at(self[f"start of {name}"]), (0, *row_shape))
+
+
+class State(Tables):
+    """The arrays that evolve, and the particles."""
+
+    def __init__(self, features: Features, memory: Memory, constants: Constants) -> None:
+        super().__init__(layouts(features).state, memory, constants)
+        self._features, self._memory, self._constants = features, memory, constants
+
+    def tiles(self, body: Any) -> "Tiles":
+        """The particles of a `Body` record."""
+        sizes = {particle_layout(self._features, law).fixed_size for law in self._features.laws}
+        if len(sizes) == 1:
+            return Tiles(self._features, self._memory.at(self._constants["particles_start"]), TILE * sizes.pop())
+        return Tiles(self._features, self._memory.at(body.tile_origin), body.tile_size)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile holds one field of `TILE` particles, then the next field, so that a warp reads whole cache lines."""
+
+    features: Features
+    origin: Memory
+    size: Scalar
+
+    def start(self, slot: Scalar) -> Memory:
+        return self.origin.at(slot // TILE * self.size + slot % TILE)
+
+    def __call__(self, slot: Scalar, law: Law | None = None) -> Tables:
+        """The fields that every particle has; and those of its `law`, if that is given."""
+        return Tables(particle_layout(self.features, law), self.start(slot), stride=TILE)
+
+
+class _Record:
+    """Its numbers load as they are read, from the constants or from the environment's settings."""
+
+    def __init__(self, env: "Env", kind: str, index: Any) -> None:
+        self._env, self._kind, self._index = env, kind, index
+
+    def __getattr__(self, column: str) -> Any:
+        name = f"{self._kind}.{column}"
+        return (self._env.constants.tables.get(name) or getattr(self._env.settings, name))[self._index]
 
 
 @dataclass
@@ -34,38 +79,48 @@ class Env:
     Attributes:
         before, after: The state as the stage began, and as it ends. Going forward they are the same memory, so read
             an entry of `before` only until it is written. Within a stage, write everything else once.
-        grid: An `mpm.grid.Grid`, in scenes with soft material.
-        differentiating: Whether this is part of an adjoint kernel.
         order: Maps a place in a body to a particle's slot, if the schedule sorts them.
+        grid: A `grid.Grid`, in scenes with soft material.
+        round: Within a `Loop`, the rounds that came before.
     """
 
     features: Features
-    constants: BoundConstants
+    constants: Constants
     before: State
     after: State
-    settings: SimpleNamespace
-    scratch: SimpleNamespace
-    plan: SimpleNamespace
+    settings: Tables
+    scratch: Tables
+    plan: Tables
     output: Memory
-    differentiating: bool
     order: Memory | None
     grid: Any = None
+    round: Scalar = None
+
+    def count(self, name: str) -> Scalar:
+        return self.constants[name]
+
+    def record(self, kind: str, index: Scalar) -> Any:
+        """`kind` is a key of `records.RECORDS`."""
+        return _Record(self, kind, index)
 
     @property
     def world(self) -> Any:
-        return self.constants.record("world", 0)
+        return _Record(self, "world", ())
 
     def link(self, index: Scalar) -> Any:
-        return self.constants.record("links", index)
+        return _Record(self, "links", index)
 
     def dof(self, index: Scalar) -> Any:
-        return self.constants.record("dofs", index)
+        return _Record(self, "dofs", index)
 
     def shape(self, index: Scalar) -> Any:
-        return self.constants.record("shapes", index)
+        return _Record(self, "shapes", index)
 
     def body(self, index: Scalar) -> Any:
-        return self.constants.record("bodies", index)
+        return _Record(self, "bodies", index)
+
+    def friction(self, owner: Scalar) -> Scalar:
+        return _Record(self, "owners", owner).friction
 
     def substep(self) -> Scalar:
         """The substep's length [s]."""
@@ -78,28 +133,6 @@ class Env:
 
     def finite(self, values: Iterable[Scalar]) -> Scalar:
         return every(is_finite(x, self.features.double) for x in values)
-
-
-@dataclass(frozen=True)
-class Phase:
-    """Work on items that do not depend on each other. All of it ends before the next phase begins.
-
-    Attributes:
-        run: Takes the `Env` and an item's index.
-        items: How many; a function of the `Env` if that is known only at run time.
-        many: Whether one environment's items can keep the whole device busy.
-        differentiable: False for bookkeeping, which the adjoint repeats but does not reverse.
-        waits: False if it needs nothing from the phase before, so that both may run at once.
-    """
-
-    run: Callable[..., None]
-    items: int | Callable[[Env], Scalar] = 1
-    many: bool = False
-    differentiable: bool = True
-    waits: bool = True
-
-    def count(self, env: Env) -> Scalar:
-        return self.items(env) if callable(self.items) else self.items
 
 
 def switch(selector: Scalar, cases: Mapping[Any, Callable[[], Any]], present: Iterable[Any], like: Any) -> Any:

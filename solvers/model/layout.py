@@ -1,143 +1,123 @@
-"""Named arrays packed into a few flat tensors, because each kernel argument costs launch time."""
+"""Named arrays packed into one flat row, because each kernel argument costs launch time.
 
-import dataclasses
+A shape may begin with the names of counts, such as ("links", 7). Kernels read counts as they run, so that one kernel
+serves scenes of any size. Arrays that share a count are interleaved, which leaves few starts to look up.
+"""
+
 import math
-from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from pliant._trace import Memory, Scalar
+from pliant._trace import Memory, Scalar, Table
 
-Shape = tuple[int, ...]
+Shape = tuple[int | str, ...]
+_FIXED = "fixed"  # the group of the arrays that have no count
 
 
-def padded(size: int) -> int:
+def padded(size: Scalar) -> Scalar:
     """Whole cache lines, so that two CPU threads never write to one."""
-    return -(-size // 32) * 32
+    return (size + 31) // 32 * 32
 
 
-class Table:
-    """An array in traced memory. A partial index, or `[()]`, reads or writes a whole row; unused loads cost nothing."""
+@dataclass
+class _Group:
+    """Arrays whose rows are interleaved: `width` numbers for each value of the `counts`."""
 
-    def __init__(self, memory: Memory, shape: Shape, stride: int = 1) -> None:
-        self._memory, self._shape, self._stride = memory, shape, stride
-
-    def _places(self, index: Any) -> Any:
-        index = index if isinstance(index, tuple) else (index,)
-        first: Scalar = 0
-        for axis, i in enumerate(index):
-            first = first + i * (math.prod(self._shape[axis + 1 :]) * self._stride)
-        rest = self._shape[len(index) :]
-        return np.array([first + k * self._stride for k in range(math.prod(rest))], dtype=object).reshape(rest)
-
-    def __getitem__(self, index: Any) -> Any:
-        places = self._places(index)
-        return np.array([self._memory[place] for place in places.flat], dtype=object).reshape(places.shape)[()]
-
-    def __setitem__(self, index: Any, values: Any) -> None:
-        for place, value in np.broadcast(self._places(index), np.asarray(values, dtype=object)):
-            self._memory[place] = value
-
-    def row(self, index: Scalar) -> "Table":
-        """A view, where indexing would load the row."""
-        rest = self._shape[1:]
-        return Table(self._memory.at(index * (math.prod(rest) * self._stride)), rest, self._stride)
-
-    def add(self, index: Any, values: Any) -> None:
-        for place, value in np.broadcast(self._places(index), np.asarray(values, dtype=object)):
-            self._memory.add(place, value)
-
-    def prefetch(self, index: Any = ()) -> None:
-        for place in self._places(index).flat:
-            self._memory.prefetch(place)
-
-    def update(self, op: str, index: Any, value: Scalar) -> Scalar:
-        return self._memory.update(op, self._places(index)[()], value)
+    counts: tuple[str, ...]
+    width: int = 0
 
 
 class Layout:
-    """The places of named arrays within one flat row."""
+    """What a row holds, whatever the counts. `name` starts the names of its sizes, such as "state.links"."""
 
-    def __init__(self, **shapes: Shape) -> None:
-        self.shapes = shapes
-        self.offsets: dict[str, int] = {}
-        self.size = 0
-        for name, shape in shapes.items():
-            self.offsets[name] = self.size
-            self.size += math.prod(shape)
+    def __init__(self, name: str, shapes: Mapping[str, Shape]) -> None:
+        self.name, self.shapes = name, dict(shapes)
+        self.groups, self.homes = {_FIXED: _Group(())}, dict[str, tuple[str, int]]()
+        for array, shape in shapes.items():
+            counts = tuple(length for length in shape if isinstance(length, str))
+            key = array if len(counts) > 1 else counts[0] if counts else _FIXED
+            group = self.groups.setdefault(key, _Group(counts))
+            self.homes[array] = key, group.width
+            group.width += math.prod(map(int, shape[len(counts) :]))
 
-    def bind(self, memory: Memory, stride: int = 1) -> SimpleNamespace:
-        """A `Table` for each name."""
-        tables = {name: Table(memory.at(at * stride), self.shapes[name], stride) for name, at in self.offsets.items()}
-        return SimpleNamespace(**tables)
+    @property
+    def fixed_size(self) -> int:
+        """Of the arrays that have no count. They come first."""
+        return self.groups[_FIXED].width
 
-    def span(self, name: str) -> slice:
-        return slice(self.offsets[name], self.offsets[name] + math.prod(self.shapes[name]))
+    @property
+    def size_names(self) -> list[str]:
+        return [f"{self.name}.{key}" for key in (*self.groups, "size")]
 
-    def view(self, rows: torch.Tensor, name: str) -> torch.Tensor:
-        """One array of each row, without a copy: shape (rows, *shape)."""
-        return rows[:, self.span(name)].view(len(rows), *self.shapes[name])
+    def only(self, name: str, groups: frozenset[str]) -> "Layout":
+        return Layout(name, {array: shape for array, shape in self.shapes.items() if self.homes[array][0] in groups})
+
+    def table(self, array: str, memory: Memory, sizes: Any = None, stride: int = 1) -> Table:
+        """One array, for traced code. `sizes[name]` gives a count, or one of `size_names`."""
+        key, column = self.homes[array]
+        if key == _FIXED:
+            return Table(memory.at(column * stride, array), self.shapes[array], stride)
+        start = self.fixed_size if key == list(self.groups)[1] else sizes[f"{self.name}.{key}"]
+        group, shape = self.groups[key], self.shapes[array]
+        if len(group.counts) == 1:
+            return Table(memory.at(start + column, array), shape, row=group.width)
+        return Table(memory.at(start, array), (0, *(sizes[n] if isinstance(n, str) else n for n in shape[1:])))
 
 
-class Constants:
-    """Packs a model's description for the device: lists of dataclass records, and long arrays.
+class Tables:
+    """A layout in traced memory: each array is an attribute. Those that it lacks are looked for in `otherwise`."""
 
-    A kernel depends on `signature` alone, which leaves out all values and the lengths of the long arrays.
-    """
+    def __init__(
+        self, layout: Layout, memory: Memory, sizes: Any = None, stride: int = 1, otherwise: "Tables | None" = None
+    ) -> None:
+        self._layout, self._place, self._otherwise = layout, (memory, sizes, stride), otherwise
 
-    def __init__(self, records: Mapping[str, Sequence[Any]], arrays: Mapping[str, np.ndarray]) -> None:
-        columns = {
-            f"{name}.{field.name}": np.array(
-                [getattr(row, field.name) for row in rows], dtype=float if field.type is float else None
-            )
-            for name, rows in records.items()
-            if rows
-            for field in dataclasses.fields(rows[0])
+    def __contains__(self, array: str) -> bool:
+        return array in self._layout.shapes
+
+    def __getattr__(self, array: str) -> Table:
+        """Made at each use, so that its start is loaded near that use rather than kept in a register."""
+        if array not in self and self._otherwise is not None:
+            return getattr(self._otherwise, array)
+        return self._layout.table(array, *self._place)
+
+
+class Placement:
+    """A layout with its counts filled in, for the host."""
+
+    def __init__(self, layout: Layout, counts: Mapping[str, int]) -> None:
+        self._layout = layout
+        self.shapes = {
+            array: tuple(counts[n] if isinstance(n, str) else n for n in shape)
+            for array, shape in layout.shapes.items()
         }
-        self._is_real = {name: array.dtype.kind == "f" for name, array in {**columns, **arrays}.items()}
-        columns |= {name: np.zeros((), dtype=int) for name in arrays}  # where each long array starts
-        short = [{n: a for n, a in columns.items() if (a.dtype.kind == "f") == real} for real in (False, True)]
-        self._layouts = [Layout(**{name: array.shape for name, array in part.items()}) for part in short]
-        parts = [list(part.values()) for part in short]
-        for name, array in arrays.items():
-            part = parts[self._is_real[name]]
-            columns[name][()] = sum(piece.size for piece in part)
-            part.append(array)
-        self.integers, self.reals = (np.concatenate([a.ravel() for a in part]) for part in parts)
-        self.signature = tuple((name, array.shape, self._is_real[name]) for name, array in columns.items())
+        self._rows = {key: math.prod(counts[name] for name in group.counts) for key, group in layout.groups.items()}
+        self.lengths = {key: self._rows[key] * group.width for key, group in layout.groups.items()}
+        self._starts, self.size = dict[str, int](), 0
+        for key, length in self.lengths.items():
+            self._starts[key], self.size = self.size, self.size + length
 
-    def bind(self, integers: Memory, reals: Memory) -> "BoundConstants":
-        memories = [memory.but(constant=True) for memory in (integers, reals)]
-        tables = vars(self._layouts[0].bind(memories[0])) | vars(self._layouts[1].bind(memories[1]))
-        return BoundConstants(tables, {name: memories[real] for name, real in self._is_real.items()})
+    @property
+    def sizes(self) -> dict[str, int]:
+        """What a kernel looks up."""
+        return dict(zip(self._layout.size_names, [*self._starts.values(), self.size], strict=True))
 
-    def without_values(self) -> "Constants":
-        """A copy for a cached kernel to keep."""
-        copy = object.__new__(Constants)
-        copy.__dict__ = self.__dict__ | {"integers": None, "reals": None}
-        return copy
+    def indices(self, array: str) -> np.ndarray:
+        """Where each entry of an array lies in the row."""
+        (key, column), shape = self._layout.homes[array], self.shapes[array]
+        firsts = self._starts[key] + column + np.arange(self._rows[key]) * self._layout.groups[key].width
+        return (firsts[:, None] + np.arange(self._length(array))).reshape(shape)
 
+    def view(self, rows: torch.Tensor, array: str) -> torch.Tensor:
+        """One array of each row, without a copy: shape (rows, *shape)."""
+        key, column = self._layout.homes[array]
+        group = rows[:, self._starts[key] : self._starts[key] + self.lengths[key]]
+        records = group.view(len(rows), self._rows[key], self._layout.groups[key].width)
+        return records[..., column : column + self._length(array)].view(len(rows), *self.shapes[array])
 
-class BoundConstants:
-    """`Constants` as traced code sees them."""
-
-    def __init__(self, tables: dict[str, Table], memories: dict[str, Memory]) -> None:
-        self._tables, self._memories = tables, memories
-
-    def record(self, name: str, index: Scalar) -> Any:
-        """A record whose attributes load as they are read."""
-        return _Record(self._tables, name, index)
-
-    def array(self, name: str, *row_shape: int) -> Table:
-        return Table(self._memories[name].at(self._tables[name][()]), (0, *row_shape))
-
-
-class _Record:
-    def __init__(self, tables: dict[str, Table], name: str, index: Scalar) -> None:
-        self._tables, self._name, self._index = tables, name, index
-
-    def __getattr__(self, field: str) -> Any:
-        return self._tables[f"{self._name}.{field}"][self._index]
+    def _length(self, array: str) -> int:
+        return math.prod(self.shapes[array][len(self._layout.groups[self._layout.homes[array][0]].counts) :])

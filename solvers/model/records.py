@@ -1,24 +1,24 @@
-"""What stays fixed during a simulation, as plain records. Units are SI; quaternions are w, x, y, z."""
+"""The records that a model is made of. Units are SI; quaternions are w, x, y, z.
 
-from dataclasses import dataclass, field
+Kernels read every number of them as they run, so changing one compiles nothing. `columns` says which are settings.
+"""
+
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from pliant.materials import Material
-from pliant.solvers.model.hulls import Geometry
+from pliant.solvers.model.columns import control, setting, vector
 
 UNLIMITED = 1e30  # in place of infinity, which fast arithmetic assumes away
 TILE = 32  # particles whose values interleave in memory; each body starts a new tile
 CHUNK = 512  # particles of one body that a team handles together
+GRID_MARGIN = 1  # nodes below the domain's origin
+MAX_BIRTHS = 4096  # particles from one emitter in one substep
+MAX_SUBSTEPS = 10_000
+POINTS = 4  # the most contact points between two rigid shapes
 
-
-def _zeros(*shape: int) -> np.ndarray:
-    return field(default_factory=lambda: np.zeros(shape))
-
-
-def _unturned() -> np.ndarray:
-    return field(default_factory=lambda: np.array([1.0, 0, 0, 0]))
+_ZERO, _UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
 
 
 class Joint(IntEnum):
@@ -80,6 +80,21 @@ class Failure(IntEnum):
 
 
 @dataclass
+class World:
+    """What there is one of. Without soft material, the domain is never read."""
+
+    dt: float
+    substeps: int  # 0 for automatic
+    gravity: np.ndarray = setting(_ZERO)
+    lower: np.ndarray = vector(*_ZERO)
+    upper: np.ndarray = vector(*_ZERO)
+    origin: np.ndarray = vector(*_ZERO)  # a grid node, at `lower` or less than a cell below it
+    cell_size: float = 1.0
+    nodes: np.ndarray = vector(0, 0, 0)
+    stencil_width: int = 3
+
+
+@dataclass
 class Link:
     """A frame with at most one joint. Links are in depth-first order, and link 0 is the world.
 
@@ -88,25 +103,27 @@ class Link:
 
     parent: int
     joint: int = Joint.WELD
-    position: np.ndarray = _zeros(3)  # in the parent's frame
-    orientation: np.ndarray = _unturned()
-    axis: np.ndarray = _zeros(3)  # this, and all that follows, in the link's frame
-    anchor: np.ndarray = _zeros(3)
+    position: np.ndarray = vector(*_ZERO)  # in the parent's frame
+    orientation: np.ndarray = vector(*_UNTURNED)
+    axis: np.ndarray = vector(*_ZERO)  # this, and all that follows, in the link's frame
+    anchor: np.ndarray = vector(*_ZERO)
     reference: float = 0.0  # the joint position at which the link has its given pose
-    mass: float = 0.0
-    center: np.ndarray = _zeros(3)
-    inertia: np.ndarray = _zeros(3, 3)  # about the centre
+    mass: float = setting(0.0)
+    center: np.ndarray = vector(*_ZERO)
+    inertia: np.ndarray = vector(_ZERO, _ZERO, _ZERO)  # about the centre, at `given_mass`
+    given_mass: float = 0.0
     gravity_scale: float = 1.0
     coordinate: int = 0  # its joint's first entry in q
     dof: int = 0  # and in qd
     movable: bool = False  # whether forces can move it
     depth: int = 0  # the dofs that move it
+    chain: int = 0  # where the array "chains" lists them
     subtree_end: int = 0
 
 
 @dataclass
 class Dof:
-    """One degree of freedom. Limits and springs are for hinges and slides."""
+    """One degree of freedom, and its motor. Limits and springs are for hinges and slides."""
 
     link: int
     coordinate: int = 0
@@ -117,6 +134,11 @@ class Dof:
     stiffness: float = 0.0
     rest: float = 0.0
     friction: float = 0.0  # dry: a force or torque
+    mode: float = control(float(Mode.FORCE))
+    command: float = control(0.0)
+    kp: float = setting(0.0)
+    kv: float = setting(0.0)
+    force_range: np.ndarray = setting((-UNLIMITED, UNLIMITED))
 
 
 @dataclass
@@ -125,29 +147,57 @@ class Coupling:
 
     follower: int
     leader: int
-    polynomial: np.ndarray  # 5 coefficients, the constant first
+    polynomial: np.ndarray = vector(*[0.0] * 5)  # the constant first
+
+
+@dataclass
+class Owner:
+    """What the shapes of one entity share. Owner 0 is the domain's walls."""
+
+    friction: float = setting(0.0)
 
 
 @dataclass
 class Shape:
-    """A shape on a link. A plane faces its +z, and cylinders and capsules lie along it."""
+    """A shape on a link, as soft material feels it. A plane faces its +z, and cylinders and capsules lie along it."""
 
     link: int
     form: int
-    size: np.ndarray = _zeros(3)  # half the extents of its bounding box
-    position: np.ndarray = _zeros(3)
-    orientation: np.ndarray = _unturned()
-    owner: int = 0  # its entry in the friction settings; entry 0 is the walls'
+    size: np.ndarray = vector(*_ZERO)  # half the extents of its bounding box
+    position: np.ndarray = vector(*_ZERO)
+    orientation: np.ndarray = vector(*_UNTURNED)
+    owner: int = 0
     surface: int = Surface.SOLID
     wall: float = 0.0  # half its thickness, if it is thin enough that material on both sides would share nodes
     voxel_start: int = 0  # a mesh's signed distances, on a lattice centred on the shape
-    voxel_counts: np.ndarray = field(default_factory=lambda: np.zeros(3, dtype=int))
+    voxel_counts: np.ndarray = vector(0, 0, 0)
     voxel_size: float = 0.0
 
 
 @dataclass
+class Hull:
+    """A shape on a link, as rigid bodies feel it: a convex core, grown by `radius`.
+
+    A sphere's core is a point, and a capsule's a segment. A cylinder and a plane have faces but no vertices.
+    """
+
+    form: int
+    bound: float  # the radius of its bounding sphere
+    radius: float
+    first_vertex: int  # in the array "hull_points"
+    vertices: int
+    first_face: int
+    faces: int
+    size: np.ndarray = vector(*_ZERO)  # half the extents of its bounding box
+    link: int = 0
+    owner: int = 0
+    position: np.ndarray = vector(*_ZERO)  # in the link's frame
+    orientation: np.ndarray = vector(*_UNTURNED)
+
+
+@dataclass
 class Body:
-    """A run of particles with one material."""
+    """A run of particles with one material. A particle's number in its environment is its slot."""
 
     first: int
     capacity: int
@@ -156,81 +206,41 @@ class Body:
     volume: float  # of a particle
     radius: float
     friction: float  # against other soft bodies
+    parameters: np.ndarray = setting((0.0,))  # of its material; as many as the law with the most has
     first_muscle: int = 0
+    tile_size: int = 0  # the numbers in one of its tiles
+    tile_origin: int = 0  # where in the state a tile for slot 0 would be
 
 
 @dataclass
 class Emitter:
-    """A round nozzle that feeds a body."""
+    """A round nozzle that feeds a body. Its vectors are in the link's frame."""
 
     body: int
     link: int
     radius: float
     layer: int  # particles across the nozzle
+    emitting: float = control(0.0)
+    position: np.ndarray = control(_ZERO)
+    direction: np.ndarray = control(_ZERO)
+    speed: float = control(0.0)
 
 
 @dataclass
 class Muscle:
-    fibre: np.ndarray  # in the world, at rest
+    fibre: np.ndarray = vector(*_ZERO)  # in the world, at rest
+    activation: float = control(0.0)
 
 
-@dataclass
-class Domain:
-    lower: np.ndarray
-    upper: np.ndarray
-    cell_size: float
-    origin: np.ndarray  # a grid node, at `lower` or less than a cell below it
-
-
-@dataclass
-class Model:
-    """Everything that environments share. `substeps` is None for automatic."""
-
-    dt: float
-    substeps: int | None
-    links: list[Link] = field(default_factory=lambda: [Link(parent=0)])
-    dofs: list[Dof] = field(default_factory=list)
-    couplings: list[Coupling] = field(default_factory=list)
-    shapes: list[Shape] = field(default_factory=list)
-    voxels: list[np.ndarray] = field(default_factory=list)
-    contact: Geometry = field(default_factory=Geometry)
-    owners: int = 1
-    domain: Domain | None = None
-    laws: list[type[Material]] = field(default_factory=list)
-    bodies: list[Body] = field(default_factory=list)
-    emitters: list[Emitter] = field(default_factory=list)
-    likely_particles: float = 0  # with what emitters can give within the scene's duration
-    muscles: list[Muscle] = field(default_factory=list)
-    muscle_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's muscle, or -1
-    pin_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's pin shape, or -1
-
-    @property
-    def coordinates(self) -> int:
-        return sum(Joint(link.joint).coordinates for link in self.links)
-
-    @property
-    def particle_slots(self) -> int:
-        return sum(-(-body.capacity // TILE) * TILE for body in self.bodies)
-
-    def add_link(self, link: Link, driven: bool = False) -> int:
-        """Appends a link and its dofs. Forces do not move a `driven` joint."""
-        index, parent, joint = len(self.links), self.links[link.parent], Joint(link.joint)
-        link.coordinate, link.dof, link.depth = self.coordinates, len(self.dofs), parent.depth + joint.dofs
-        link.movable = parent.movable or (joint.dofs > 0 and not driven)
-        self.links.append(link)
-        self.dofs += [Dof(index, link.coordinate, armature=1e20 if driven else 0.0) for _ in range(joint.dofs)]
-        for ancestor in self.ancestry(index):
-            self.links[ancestor].subtree_end = index + 1
-        return index
-
-    def ancestry(self, link: int) -> list[int]:
-        """The links from the world's child down to `link`."""
-        path = []
-        while link:
-            path.append(link)
-            link = self.links[link].parent
-        return path[::-1]
-
-    def chain(self, link: int) -> list[int]:
-        """The dofs that move a link, the root's first."""
-        return [self.links[k].dof + d for k in self.ancestry(link) for d in range(Joint(self.links[k].joint).dofs)]
+# By the name of the list in `Model`, which is also that of their count.
+RECORDS: dict[str, type] = {
+    "links": Link,
+    "dofs": Dof,
+    "couplings": Coupling,
+    "owners": Owner,
+    "shapes": Shape,
+    "hulls": Hull,
+    "bodies": Body,
+    "emitters": Emitter,
+    "muscles": Muscle,
+}

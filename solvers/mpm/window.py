@@ -5,9 +5,10 @@ from functools import partial
 
 from pliant._trace import Array, Memory, Scalar, backward, when
 from pliant._trace.maths import array, clamp, every, to_int
-from pliant.solvers.grid.grid import MASS, Steps, Storage
+from pliant.solvers.grid.encoding import MASS, Encoding
+from pliant.solvers.grid.stencil import Steps
 from pliant.solvers.model.environment import Env
-from pliant.solvers.particles.soft_body import Chunk
+from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
 
 _BYTES = 35_000  # of a GPU team's 48 KiB
@@ -16,23 +17,23 @@ _BYTES = 35_000  # of a GPU team's 48 KiB
 class Window:
     """Particles whose stencil does not fit go straight to the grid; nothing is clipped."""
 
-    def __init__(self, storage: Storage, team: Team, values: Memory) -> None:
-        self._team, self._values, self._storage = team, values, storage
-        self._side, self._channels = self.side(storage), storage.features.node_sums
-        # Only adjoints sum floats here. Their gather keeps a gradient beside each of a node's three results.
-        self._results = values if storage.fixed_point else values.but(adjoint=values.at(3 * self._side**3))
+    def __init__(self, encoding: Encoding, team: Team, values: Memory) -> None:
+        self._team, self._values, self._encoding = team, values, encoding
+        self._side, self._channels = self.side(encoding), encoding.sums
+        # Only adjoints sum floats here. Their G2P keeps a gradient beside each of a node's three results.
+        self._results = values if encoding.fixed_point else values.but(adjoint=values.at(3 * self._side**3))
         self.corner: Array = None
         self.extent: Array = None
 
     @staticmethod
-    def side(storage: Storage) -> int:
+    def side(encoding: Encoding) -> int:
         """In nodes. At 12, the 4 × 4 × 2 cells of a warp's particles fall in 32 different banks."""
-        node_bytes = _node_size(storage) * (8 if storage.features.double else 4)
+        node_bytes = _node_size(encoding) * (8 if encoding.double else 4)
         return min(12, int((_BYTES / node_bytes) ** (1 / 3)))
 
     @staticmethod
-    def size(storage: Storage) -> int:
-        return Window.side(storage) ** 3 * _node_size(storage) + 2  # and two counts for `flush`
+    def size(encoding: Encoding) -> int:
+        return Window.side(encoding) ** 3 * _node_size(encoding) + 2  # and two counts for `flush`
 
     def clear(self) -> None:
         for index in self._team.each(self._side**3 * self._channels + 1):
@@ -42,7 +43,7 @@ class Window:
         """Places the window on as much as it can hold of a chunk's box of nodes."""
         self.corner, self.extent = lower, clamp(upper + 1 - lower, 0, self._side)
         with when(self._team.lane == 0):
-            env.grid.chunk_box[chunk.index] = array([self.corner, self.extent])
+            env.grid.notes.chunk_box[chunk.index] = array([self.corner, self.extent])
 
     def holds(self, base: Array) -> Scalar:
         return every(x + 3 <= self._side for x in base - self.corner)
@@ -64,18 +65,18 @@ class Window:
             self._values.add(self._index(place, steps, channel), value)
 
     def read(self, place: Scalar, steps: Steps) -> Array:
-        return array([self._results[self._index(place, steps, channel)] for channel in range(self._storage.results)])
+        return array([self._results[self._index(place, steps, channel)] for channel in range(self._encoding.results)])
 
     def _nodes(self, env: Env, chunk: Chunk) -> Iterator[tuple[Steps, Scalar]]:
         for index in self._team.each(self.extent.prod()):
             row = _small_quotient(index, self.extent[2])
             plane = _small_quotient(row, self.extent[1])
             steps = (plane, row - plane * self.extent[1], index - row * self.extent[2])
-            yield steps, env.grid.node(chunk.body.field, self.corner + array(steps))
+            yield steps, env.grid.storage.node(chunk.body.field, self.corner + array(steps))
 
     def flush(self, env: Env, chunk: Chunk) -> None:
         """Adds the window's sums to the grid."""
-        if self._storage.fixed_point:
+        if self._encoding.fixed_point:
             return self._flush_and_list(env, chunk)
         for steps, node in self._nodes(env, chunk):
             with when(self._sums(steps)[MASS] != 0):
@@ -94,16 +95,16 @@ class Window:
                 self._values[self._index(0, steps, 0)] = self._values.update("add", count, 1)
         self._team.sync()
         with when(self._team.lane == 0):
-            self._values[start] = env.grid.reserve(to_int(self._values[count]))
+            self._values[start] = env.grid.dirty.reserve(to_int(self._values[count]))
         self._team.sync()
         for steps, node in self._nodes(env, chunk):
             rank = self._values[self._index(0, steps, 0)]
             with when(rank >= 0):
-                env.grid.list_node(node, to_int(self._values[start] + rank))
+                env.grid.dirty.put(to_int(self._values[start] + rank), node)
 
     def fill(self, env: Env, chunk: Chunk) -> None:
-        """Copies in the results of the nodes that the chunk scattered to."""
-        self.corner, self.extent = env.grid.chunk_box[chunk.index]
+        """Copies in the results of the nodes that the chunk's P2G reached."""
+        self.corner, self.extent = env.grid.notes.chunk_box[chunk.index]
         for steps, node in self._nodes(env, chunk):
             self._copy_results(env, steps, node)
             for channel in range(3) if self._results.adjoint else ():
@@ -117,13 +118,13 @@ class Window:
         self._team.sync()
 
     def _copy_results(self, env: Env, steps: Steps, node: Scalar) -> None:
-        for channel, value in enumerate(env.grid.stored_results(node)):
+        for channel, value in enumerate(env.grid.results[node]):
             # A fourth may be an integer mass. As a float that is about subnormal, and slow to multiply on some CPUs.
             self._results[self._index(0, steps, channel)] = value if channel < 3 else 0
 
 
-def _node_size(storage: Storage) -> int:
-    return max(storage.features.node_sums, 0 if storage.fixed_point else 6)
+def _node_size(encoding: Encoding) -> int:
+    return max(encoding.sums, 0 if encoding.fixed_point else 6)
 
 
 def _small_quotient(a: Scalar, b: Scalar) -> Scalar:

@@ -3,18 +3,13 @@
 import numpy as np
 import torch
 
-from pliant.solvers.model.features import PARTICLE, Features
-from pliant.solvers.model.records import CHUNK, TILE, Model
+from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.records import CHUNK
 
 _BLOCK = 4  # cells
 _SIDE = 16  # cells; more than a window
 _LOOK_EVERY = 8  # steps
 _TOLERATED = 0.04  # the share of particles that may miss their window
-
-
-def particle_view(features: Features, state: torch.Tensor) -> torch.Tensor:
-    """The particles of a state, without a copy: shape (E, tiles, TILE, PARTICLE.size)."""
-    return state[:, features.particles_start :].view(len(state), -1, PARTICLE.size, TILE).transpose(2, 3)
 
 
 def block_keys(cells: torch.Tensor) -> torch.Tensor:
@@ -50,8 +45,8 @@ def initial_order(cells: np.ndarray) -> np.ndarray:
 class Sorter:
     """Sorts again when too many particles miss their windows. It never waits for the device to learn that."""
 
-    def __init__(self, features: Features, model: Model, order: torch.Tensor, n_envs: int) -> None:
-        self._features, self._model, self._order = features, model, order.view(n_envs, -1)
+    def __init__(self, packing: Packing, order: torch.Tensor, n_envs: int) -> None:
+        self._packing, self._order = packing, order.view(n_envs, -1)
         self._share = torch.zeros((), pin_memory=order.is_cuda)
         self._steps = 0
         self.reset()
@@ -62,17 +57,18 @@ class Sorter:
     def after_step(self, state: torch.Tensor, stragglers: torch.Tensor, substeps: torch.Tensor) -> None:
         self._steps += 1
         if self._steps % _LOOK_EVERY == 1:
-            used = self._features.state.view(state, "used").sum(1)
+            used = self._packing.state.view(state, "used").sum(1)
             self._share.copy_((stragglers / (substeps * used).clamp(min=1)).mean(), non_blocking=True)
         elif self._steps % _LOOK_EVERY == 0 and self._share > _TOLERATED:
             self.sort(state)
 
     def sort(self, state: torch.Tensor) -> None:
-        domain, particles = self._model.domain, particle_view(self._features, state)
-        assert domain is not None
-        x = particles[..., PARTICLE.span("x")].flatten(1, 2)
-        cells = torch.stack([(x[..., a] - domain.origin[a]) / domain.cell_size + 0.5 for a in range(3)], -1).long()
-        keys = torch.where(particles[..., PARTICLE.offsets["active"]].flatten(1) > 0, block_keys(cells), 2**50)
-        for body in self._model.bodies:  # stable, so that slots not yet used keep their places at the end
-            span = slice(body.first, body.first + body.capacity)
-            self._order[:, span] = torch.argsort(keys[:, span], stable=True) + body.first
+        packing, world = self._packing, self._packing.model.world
+        for index, body in enumerate(packing.model.bodies):
+            x = packing.tiles(state, index, "x").flatten(1, 2)
+            cells = torch.stack([(x[..., a] - world.origin[a]) / world.cell_size + 0.5 for a in range(3)], -1).long()
+            keys = block_keys(cells)
+            if packing.features.particles_come_and_go:
+                keys = torch.where(packing.tiles(state, index, "active").flatten(1) > 0, keys, 2**50)
+            order = torch.argsort(keys[:, : body.capacity], stable=True)  # so slots not yet used stay at the end
+            self._order[:, body.first : body.first + body.capacity] = order + body.first

@@ -1,21 +1,25 @@
-"""The joint-space mass matrix and bias force, as sums over links so that every entry is found in parallel."""
+"""The joint-space mass matrix and bias force, as sums over links so that every entry is found in parallel.
+
+With each link's Jacobian J, spatial inertia I and twist V = J q̇:  M = Σ Jᵀ I J,  b = Σ Jᵀ (I (J̇ q̇ − g) + V ×* I V).
+"""
 
 from collections.abc import Iterator
 
 from pliant._trace import Scalar, Variable, loop, when
-from pliant._trace.maths import IDENTITY, where, zeros
-from pliant.solvers.model.environment import Env, Phase
-from pliant.solvers.model.features import Features
+from pliant._trace.maths import IDENTITY, TINY, maximum, where, zeros
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.phases import Phase
 from pliant.solvers.model.records import Joint
 from pliant.solvers.rigid import spatial
+from pliant.solvers.rigid.kinematics import chain_dof
 
 
-def phases(features: Features) -> list[Phase]:
+def phases() -> list[Phase]:
     """These follow the kinematics, and use `before.qd`."""
     return [
-        Phase(_link_inertia_and_bias, features.links),
-        Phase(_mass_matrix_entry, features.dof_pairs),
-        Phase(_bias_entry, features.dofs, waits=False),
+        Phase(_link_inertia_and_bias, "links"),
+        Phase(_mass_matrix_entry, "dof_pairs"),
+        Phase(_bias_entry, "dofs", waits=False),
     ]
 
 
@@ -31,22 +35,23 @@ def _link_inertia_and_bias(env: Env, index: Scalar) -> None:
     rotation = spatial.matrix(scratch.pose[index][3:])
     center = rotation @ link.center
     inertia = spatial.point_inertia(IDENTITY * link.mass, center)
-    inertia[3:, 3:] += rotation @ link.inertia @ rotation.T
+    heavier = where(link.given_mass > 0, link.mass / maximum(link.given_mass, TINY), 1.0)
+    inertia[3:, 3:] += rotation @ (link.inertia * heavier) @ rotation.T
     scratch.inertia[index] = spatial.pack(inertia)
 
-    chains = env.constants.array("chains", env.features.depth)
     velocity, acceleration = Variable(zeros(6)), Variable(zeros(6))
     for slot in loop(link.depth):
-        dof = chains[index, slot]
+        dof = chain_dof(env, index, slot)
         motion = scratch.jacobian[index, dof] * env.before.qd[dof]
         # A dof's axis is carried by the dofs above it, but not by the other two of its own ball.
         owner = env.link(env.dof(dof).link)
         carrier = Variable(zeros(6))
         for above in loop(slot - where(owner.joint >= Joint.BALL, (dof - owner.dof) % 3, 0)):
-            carrier.add(scratch.jacobian[index, chains[index, above]] * env.before.qd[chains[index, above]])
+            other = chain_dof(env, index, above)
+            carrier.add(scratch.jacobian[index, other] * env.before.qd[other])
         acceleration.add(spatial.cross_motion(carrier.get(), motion))
         velocity.add(motion)
-    twist, lift = velocity.get(), spatial.join(env.settings.gravity[()] * -link.gravity_scale, zeros(3))
+    twist, lift = velocity.get(), spatial.join(env.world.gravity * -link.gravity_scale, zeros(3))
     scratch.link_bias[index] = inertia @ (acceleration.get() + lift) + spatial.cross_force(twist, inertia @ twist)
 
 

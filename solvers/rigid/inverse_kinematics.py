@@ -25,7 +25,7 @@ def solve(env: Env, link: Scalar, path: Memory, target: Array, turning: Scalar, 
         turning: The weight of orientation: 1, or 0 to ignore it.
         q: Room for the result, then for as many coordinates again.
     """
-    count = env.features.coordinates
+    count = env.count("coordinates")
     trial, best = q.at(count), Variable(UNLIMITED)
     tolerance = 100 * env.features.epsilon
     weights = spatial.join([1.0] * 3, [0.3 * turning] * 3)  # a radian counts as 0.3 m

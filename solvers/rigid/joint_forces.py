@@ -33,21 +33,21 @@ def position(env: Env, dof: Scalar) -> Scalar:
 
 def prepare_joint(env: Env, index: Scalar) -> None:
     """Works out, for all joints at once, what stays the same while one thread searches for their velocities."""
-    dof, settings, h = env.dof(index), env.settings, env.substep()
+    dof, h = env.dof(index), env.substep()
     q, v, inertia = position(env, index), env.before.qd[index], env.scratch.mass_matrix[index, index]
-    mode, command = settings.mode[index], settings.command[index]
-    kp = where(mode == Mode.POSITION, settings.kp[index], 0.0)
+    mode, command = dof.mode, dof.command
+    kp = where(mode == Mode.POSITION, dof.kp, 0.0)
     # The spring is explicit, as in MuJoCo. One that is too stiff for that gets the damping that keeps it stable.
-    kv = where(mode == Mode.FORCE, 0.0, maximum(settings.kv[index], (kp * h - inertia / h) / 2))
+    kv = where(mode == Mode.FORCE, 0.0, maximum(dof.kv, (kp * h - inertia / h) / 2))
     drive = where(mode == Mode.FORCE, command, where(mode == Mode.VELOCITY, kv * command, kp * (command - q)))
     env.fail_if(~env.finite([drive]), Failure.NOT_FINITE)  # the force limit would clamp a NaN to a number
     lower, upper = (where(room > 0, room, RECOVERY * room) / h for room in (q - dof.lower, dof.upper - q))
-    env.scratch.motor[index] = [drive - kv * v, kv, *settings.force_range[index]]
+    env.scratch.motor[index] = [drive - kv * v, kv, *dof.force_range]
     env.scratch.stops[index] = [RIGIDITY * inertia / h, -lower - v, upper - v, -v]
 
 
 def prepare_coupling(env: Env, index: Scalar) -> None:
-    coupling, h = env.constants.record("couplings", index), env.substep()
+    coupling, h = env.record("couplings", index), env.substep()
     a, b = coupling.follower, coupling.leader
     follower, leader = (position(env, dof) - env.link(env.dof(dof).link).reference for dof in (a, b))
     target, ratio = 0.0, 0.0
@@ -72,8 +72,8 @@ def on_joint(env: Env, index: Scalar, change: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def apply_couplings(env: Env, system: System) -> None:
-    for index in loop(env.features.couplings):
-        coupling, (damping, ratio, error) = env.constants.record("couplings", index), env.scratch.gears[index]
+    for index in loop(env.count("couplings")):
+        coupling, (damping, ratio, error) = env.record("couplings", index), env.scratch.gears[index]
         a, b = coupling.follower, coupling.leader
         force = -damping * (error + system.change(a) - ratio * system.change(b))
         system.push(a, force)

@@ -9,19 +9,19 @@ from typing import Any
 
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, cos, cross, sin, unit, where, zeros
-from pliant.solvers.model.environment import Env, Phase, switch
-from pliant.solvers.model.features import UNROLLED_DOFS, Features
+from pliant.solvers.model.environment import Env, switch
+from pliant.solvers.model.phases import Phase
 from pliant.solvers.model.records import Failure, Joint
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.spatial import join
 
 
-def phases(features: Features) -> list[Phase]:
+def phases() -> list[Phase]:
     """Poses and Jacobians at `after.q`."""
     return [
-        Phase(_store_local_pose, features.links),
+        Phase(_store_local_pose, "links"),
         Phase(_walk_tree),
-        Phase(_store_jacobian_column, features.links * features.depth),
+        Phase(_store_jacobian_column, "chain_entries"),
     ]
 
 
@@ -66,17 +66,22 @@ def dof_motion(env: Env, dof: Scalar, joint_pose: Array, point: Array) -> Array:
     return where(slides, join(axis, zeros(3)), join(cross(axis, arm), axis))
 
 
+def chain_dof(env: Env, link: Scalar, slot: Scalar) -> Scalar:
+    """One of the dofs that move a link, counted from the root."""
+    return env.constants.array("chains", 2)[env.link(link).chain + slot, 1]
+
+
 def chain(env: Env, link: Scalar) -> Iterator[Scalar]:
     """A run-time loop over the dofs that move a link."""
     for slot in loop(env.link(link).depth):
-        yield env.constants.array("chains", env.features.depth)[link, slot]
+        yield chain_dof(env, link, slot)
 
 
 def link_twist(env: Env, link: Scalar, speeds: Any) -> Array:
     """The Jacobian times a vector over dofs."""
-    twist = Variable(zeros(6))
+    twist, dofs = Variable(zeros(6)), env.count("dofs")
     # The Jacobian is zero off the chain. Reading all of a short one lets the loads overlap.
-    for dof in range(env.features.dofs) if env.features.dofs <= UNROLLED_DOFS else chain(env, link):
+    for dof in range(dofs) if isinstance(dofs, int) else chain(env, link):
         twist.add(env.scratch.jacobian[link, dof] * speeds[dof])
     return twist.get()
 
@@ -134,15 +139,12 @@ def _store_local_pose(env: Env, index: Scalar) -> None:
 
 
 def _walk_tree(env: Env, _: Scalar) -> None:
-    pose = env.scratch.pose
+    pose = env.scratch.pose.but(settled=True)  # a parent comes before its children
     pose[0] = spatial.NO_POSE
-    for index in loop(1, env.features.links):
+    for index in loop(1, env.count("links")):
         pose[index] = spatial.compose(pose[env.link(index).parent], env.scratch.local_pose[index])
 
 
 def _store_jacobian_column(env: Env, item: Scalar) -> None:
-    link, slot = item // env.features.depth, item % env.features.depth
-    with when(slot < env.link(link).depth):
-        dof = env.constants.array("chains", env.features.depth)[link, slot]
-        pose = env.scratch.pose
-        env.scratch.jacobian[link, dof] = dof_motion(env, dof, pose[env.dof(dof).link], pose[link][:3])
+    (link, dof), pose = env.constants.array("chains", 2)[item], env.scratch.pose
+    env.scratch.jacobian[link, dof] = dof_motion(env, dof, pose[env.dof(dof).link], pose[link][:3])

@@ -6,19 +6,20 @@ a collision has set spinning runs away. For a body with no joints below it, the 
 
 from pliant._trace import Array, Scalar, when
 from pliant._trace.maths import array, cross, cross_matrix, determinant, minimum
-from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Phase
 from pliant.solvers.model.records import Joint
 
 
 def phases(features: Features) -> list[Phase]:
     """These follow the dynamics, and change `scratch.bias`."""
-    return [Phase(_correct_bias, features.links)] if features.movable and Joint.FREE in features.joints else []
+    return [Phase(_correct_bias, "links")] if features.movable and Joint.FREE in features.joints else []
 
 
 def _correct_bias(env: Env, index: Scalar) -> None:
     link, mass, dt = env.link(index), env.scratch.mass_matrix, env.world.dt
-    next_link = env.dof(minimum(link.dof + 6, env.features.dofs - 1)).link
+    next_link = env.dof(minimum(link.dof + 6, env.count("dofs") - 1)).link
     alone = (next_link == index) | (next_link >= link.subtree_end)
     with when((link.joint == Joint.FREE) & (link.movable != 0) & alone):
         turning = [link.dof + 3 + k for k in range(3)]

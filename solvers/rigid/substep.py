@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from pliant._trace import Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import TINY, array, constant, largest, maximum, minimum, tangent, where, zeros
+from pliant._trace.maths import TINY, array, constant, largest, maximum, minimum, where, zeros
 from pliant.solvers.linalg import cholesky
 from pliant.solvers.linalg.factorizations import LU
-from pliant.solvers.model.environment import Env, Phase
-from pliant.solvers.model.features import UNROLLED_DOFS, Features
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Phase, Solve, Stage
 from pliant.solvers.rigid import joint_forces, spatial
 from pliant.solvers.rigid.contact import forces as contact
 from pliant.solvers.rigid.dynamics import moved_links
@@ -21,26 +22,31 @@ from pliant.solvers.rigid.dynamics import moved_links
 _MAX_ROUNDS = 100
 
 
-def phases(features: Features, differentiating: bool) -> list[Phase]:
+def phases(features: Features) -> Stage:
     """These leave Δ in `scratch.change`."""
+    advance = [Phase(_advance_joint, "dofs")] if features.dofs else []
     if not features.movable:
-        return [Phase(_advance_joint, features.dofs)]
-    implicit = [Phase(_invert_column, features.dofs, differentiable=False), Phase(_store_residual)]
+        return advance
+    start = Phase(_guess_no_change, "dofs", waits=False)
+    newton = Solve(
+        search=[start, *contact.until_grips_settle(features, Phase(_minimise))],
+        relation=[Phase(_store_residual)],
+        adjoint=[Phase(_solve_transposed)],
+    )
     return [
-        Phase(_system_entry, features.dof_pairs),
-        Phase(_impulse_entry, features.dofs, waits=False),
-        Phase(joint_forces.prepare_joint, features.dofs, waits=False),
-        Phase(joint_forces.prepare_coupling, features.couplings, waits=False),
+        Phase(_system_entry, "dof_pairs"),
+        Phase(_impulse_entry, "dofs", waits=False),
+        Phase(joint_forces.prepare_joint, "dofs", waits=False),
+        *([Phase(joint_forces.prepare_coupling, "couplings", waits=False)] if features.couplings else []),
         *contact.before_solve(features),
-        Phase(_solve, differentiable=False),
-        *(implicit if differentiating else []),
-        Phase(_advance_joint, features.dofs),
+        newton,
+        *advance,
         *contact.after_solve(features),
     ]
 
 
 class _System:
-    """Gathers the residual at Δ = `scratch.solution`, and on request its Hessian."""
+    """Gathers the residual at Δ = `scratch.change`, and on request its Hessian."""
 
     def __init__(self, env: Env, with_hessian: bool) -> None:
         self._env, self._with_hessian, self.h = env, with_hessian, env.substep()
@@ -58,11 +64,11 @@ class _System:
                 scratch.hessian[i, i] = scratch.system[i, i] + self.h * damping
         if env.features.couplings:
             joint_forces.apply_couplings(env, self)
-        if env.features.contact.pairs:
+        if env.features.rigid_contact:
             contact.apply(env, self, with_hessian)
 
     def change(self, dof: Scalar) -> Scalar:
-        return constant(self._env.scratch.solution[dof])
+        return constant(self._env.scratch.change[dof])
 
     def push(self, dof: Scalar, force: Scalar) -> None:
         self._env.scratch.residual.add(dof, self.h * force)
@@ -73,8 +79,8 @@ class _System:
 
 
 def _dofs(env: Env, stop: Scalar = None) -> Iterable[Scalar]:
-    stop = env.features.dofs if stop is None else stop
-    return range(stop) if env.features.dofs <= UNROLLED_DOFS else loop(stop)
+    stop = env.count("dofs") if stop is None else stop
+    return range(stop) if env.features.unrolled_dofs else loop(stop)
 
 
 def _total(env: Env, term: Any, stop: Scalar = None) -> Scalar:
@@ -106,26 +112,11 @@ def _impulse_entry(env: Env, index: Scalar) -> None:
     env.scratch.impulse[index] = entry.get()
 
 
-def _solve(env: Env, _: Scalar) -> None:
-    for i in _dofs(env):
-        env.scratch.solution[i] = 0.0
-    for _ in contact.grip_rounds(env):
-        _minimise(env)
-    if env.differentiating:
-        _System(env, with_hessian=True)
-        if env.features.contact.pairs:
-            contact.complete_derivative(env, env.scratch.hessian)
-            _pivoted(env).factor()
-        else:
-            cholesky.factor(env.scratch.hessian, env.features.dofs)
+def _guess_no_change(env: Env, dof: Scalar) -> None:
+    env.scratch.change[dof] = 0.0
 
 
-def _pivoted(env: Env) -> LU:
-    """Sliding friction makes the residual's derivative unsymmetric. These are the factors of its transpose."""
-    return LU(env.scratch.hessian, env.scratch.direction, env.features.dofs, env.features.dofs, TINY)
-
-
-def _minimise(env: Env) -> None:
+def _minimise(env: Env, _: Scalar) -> None:
     """Newton's method with a line search. Usually round 0 takes the step, and round 1 finds nothing left to do."""
     scratch = env.scratch
     for i in _dofs(env):
@@ -148,7 +139,7 @@ def _minimise(env: Env) -> None:
             _newton_direction(env)
             search.set(array([_total(env, lambda i: scratch.direction[i] * scratch.residual[i]), 1.0, 0.0, 1.0]))
         for i in _dofs(env):
-            scratch.solution.add(i, move.get() * scratch.direction[i])
+            scratch.change.add(i, move.get() * scratch.direction[i])
 
 
 def _converged(env: Env) -> Scalar:
@@ -156,21 +147,21 @@ def _converged(env: Env) -> Scalar:
     error, speed = Variable(0.0), Variable(1e-2)
     for i in _dofs(env):
         error.set(maximum(error.get(), abs(scratch.residual[i]) / scratch.hessian[i, i]))
-        speed.set(largest([speed.get(), abs(env.before.qd[i]), abs(scratch.solution[i])]))
+        speed.set(largest([speed.get(), abs(env.before.qd[i]), abs(scratch.change[i])]))
     return (error.get() <= 30 * env.features.epsilon * speed.get()) | ~env.finite([error.get()])
 
 
 def _curvature(env: Env) -> Scalar:
     scratch, total = env.scratch, Variable(0.0)
-    for i in loop(env.features.dofs):
+    for i in loop(env.count("dofs")):
         for j in loop(i + 1):
             total.add(where(i == j, 1, 2) * scratch.hessian[i, j] * scratch.direction[i] * scratch.direction[j])
     return total.get()
 
 
 def _newton_direction(env: Env) -> None:
-    scratch, n = env.scratch, env.features.dofs
-    if n <= UNROLLED_DOFS:
+    scratch, n = env.scratch, env.count("dofs")
+    if env.features.unrolled_dofs:
         hessian, direction = scratch.hessian[()], scratch.residual[()]
     else:
         hessian, direction = scratch.hessian, scratch.direction
@@ -178,31 +169,32 @@ def _newton_direction(env: Env) -> None:
             direction[i] = scratch.residual[i]
     cholesky.factor(hessian, n)
     cholesky.solve(hessian, direction, n)
-    if n <= UNROLLED_DOFS:
+    if env.features.unrolled_dofs:
         scratch.direction[()] = direction
-
-
-def _invert_column(env: Env, dof: Scalar) -> None:
-    column = env.scratch.inverse.row(dof)
-    for i in loop(env.features.dofs):
-        column[i] = where(i == dof, 1.0, 0.0)
-    if env.features.contact.pairs:
-        _pivoted(env).solve(column, transposed=False)
-    else:
-        cholesky.solve(env.scratch.hessian, column, env.features.dofs)
 
 
 def _store_residual(env: Env, _: Scalar) -> None:
     _System(env, with_hessian=False)
 
 
+def _solve_transposed(env: Env, _: Scalar) -> None:
+    """The residual's gradient from Δ's. Sliding friction makes the matrix unsymmetric, so contact needs LU."""
+    scratch, n = env.scratch, env.count("dofs")
+    _System(env, with_hessian=True)
+    gradient = scratch.residual.adjoint
+    for i in loop(n):
+        gradient[i], scratch.change.adjoint[i] = scratch.change.adjoint[i], 0.0
+    if env.features.rigid_contact:
+        contact.complete_derivative(env, scratch.hessian)
+        factors = LU(scratch.hessian, scratch.direction, n, n, TINY)
+        factors.factor()
+        factors.solve(gradient, transposed=False)
+    else:
+        cholesky.factor(scratch.hessian, n)
+        cholesky.solve(scratch.hessian, gradient, n)
+
+
 def _advance_joint(env: Env, dof: Scalar) -> None:
-    scratch, change = env.scratch, 0.0
-    if env.features.movable:
-        change = constant(scratch.solution[dof])
-        if env.differentiating:
-            change += _total(env, lambda j: constant(scratch.inverse[dof, j]) * tangent(scratch.residual[j]))
-    scratch.change[dof] = change
-    velocity = env.before.qd[dof] + change
+    velocity = env.before.qd[dof] + (env.scratch.change[dof] if env.features.movable else 0.0)
     env.after.offset[dof] = env.before.offset[dof] + env.substep() * velocity
     env.after.qd[dof] = velocity

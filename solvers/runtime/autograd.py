@@ -1,6 +1,7 @@
 """Keeps torch from taking a derivative that a kernel lacks for zero."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, NoReturn, TypeVar
 
@@ -59,6 +60,13 @@ def outlasting_inference(make: _Result) -> _Result:
             return make(*arguments, **options)
 
     return call  # type: ignore[return-value]
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Records a graph even under `no_grad` or `inference_mode`, for a write that must keep what it does not replace."""
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(), torch.enable_grad():
+        yield
 
 
 def _refuse(what: str) -> NoReturn:

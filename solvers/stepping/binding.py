@@ -5,9 +5,11 @@ from typing import Any
 
 from pliant._trace import Memory, Scalar
 from pliant.solvers.grid.grid import Grid
-from pliant.solvers.model.environment import Env, State
-from pliant.solvers.model.features import LINK_SUMS, Features
-from pliant.solvers.model.layout import Constants, Table, padded
+from pliant.solvers.grid.link_sums import LinkSums
+from pliant.solvers.model.environment import Constants, Env, State
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.layout import Layout, Tables, padded
+from pliant.solvers.model.tables import LINK_SUMS, layouts
 from pliant.solvers.stepping.schedule import Schedule
 
 
@@ -16,51 +18,73 @@ class Program:
     """All that a kernel's code depends on."""
 
     features: Features
-    constants: Constants
     schedule: Schedule
 
+    @property
+    def fast_layout(self) -> Layout:
+        """The part of scratch that a team keeps in a GPU's shared memory."""
+        return layouts(self.features).scratch.only("fast", self.schedule.fast_groups)
 
-def bind(program: Program, arguments: dict[str, Any], index: Scalar, grid: Scalar, lane: Scalar = 0) -> Env:
-    """Environment `index`, working on grid number `grid`."""
-    features, schedule, concurrent = program.features, program.schedule, program.schedule.concurrent
-    constants = program.constants.bind(arguments["integers"], arguments["reals"])
-    world, storage = constants.record("world", 0), schedule.storage(features)
 
-    def rows(name: str, row: Scalar, size: Scalar, adjoint_name: str = "") -> Memory:
-        memory: Memory = arguments[name]
-        if adjoint := arguments.get(adjoint_name or f"{name}_adjoint"):
-            memory = memory.but(adjoint=adjoint.but(atomic=concurrent))
-        return memory.at(row * size)
+class Binding:
+    """Made inside one top-level loop of a kernel."""
 
-    def state(name: str) -> State:
-        return State(features, rows(name if schedule.adjoint else "state", index, world.state_size, "state_adjoint"))
+    def __init__(self, program: Program, arguments: dict[str, Any]) -> None:
+        self._program, self._arguments = program, arguments
+        self.constants = Constants(program.features, arguments["integers"], arguments["reals"])
 
-    settings = rows("settings", index, features.settings.size).but(constant=True)
-    if settings.adjoint:  # all particles add to one parameter's gradient; with a copy a lane, they do not queue there
-        copy = index * (schedule.settings_copies - 1) + lane % schedule.settings_copies
-        settings = settings.but(adjoint=settings.adjoint.at(copy * features.settings.size))
-    scratch = rows("scratch", index, padded(features.scratch.size))
-    env = Env(
-        features,
-        constants,
-        state("before"),
-        state("after"),
-        features.settings.bind(settings),
-        features.scratch.bind(scratch),
-        features.plan.bind(rows("plan", index, padded(features.plan.size)).but(atomic=concurrent)),
-        rows("output", index, world.particle_slots * 9),
-        differentiating=schedule.adjoint,
-        order=rows("order", index, world.particle_slots) if schedule.sorted else None,
-    )
-    if features.bodies:
-        names = ("grid_values", "grid_marks", "grid_lists")
-        values, marks, lists = (
-            rows(name, grid, size).but(atomic=concurrent)
-            for name, size in zip(names, storage.lengths(world), strict=True)
+    def env(self, index: Scalar, grid: Scalar, lane: Scalar = 0, fast: Memory | None = None) -> Env:
+        """Environment `index`, working on grid number `grid`. `fast` is the memory of `Program.fast_layout`."""
+        features, schedule, sizes = self._program.features, self._program.schedule, self.constants
+        laid_out = layouts(features)
+
+        def state(name: str) -> State:
+            memory = self._row(name if schedule.adjoint else "state", index, sizes["state_size"], "state_adjoint")
+            return State(features, memory, sizes)
+
+        settings = self._row("settings", index, sizes["settings.size"]).but(constant=True)
+        if settings.adjoint:  # all particles add to one parameter's gradient; with a copy a lane, they do not queue
+            copy = index * (schedule.settings_copies - 1) + lane % schedule.settings_copies
+            settings = settings.but(adjoint=settings.adjoint.at(copy * sizes["settings.size"]))
+        scratch = Tables(laid_out.scratch, self._row("scratch", index, padded(sizes["scratch.size"])), sizes)
+        plan = self._row("plan", index, padded(sizes["plan.size"])).but(atomic=schedule.concurrent)
+        env = Env(
+            features,
+            sizes,
+            state("before"),
+            state("after"),
+            Tables(laid_out.settings, settings, sizes),
+            scratch if fast is None else Tables(self._program.fast_layout, fast, sizes, otherwise=scratch),
+            Tables(laid_out.plan, plan, sizes),
+            self._row("output", index, sizes["particle_slots"] * 9),
+            order=self._row("order", index, sizes["particle_slots"]) if schedule.sorted else None,
         )
-        if storage.fixed_point:
-            sums = rows("link_sums", index, features.links * LINK_SUMS)
-        else:
-            sums = scratch.at(features.scratch.offsets["link_sums"])
-        env.grid = Grid(env, storage, values, marks, lists, Table(sums.but(atomic=concurrent), (0, LINK_SUMS)))
-    return env
+        if features.soft:
+            env.grid = self._grid(env, index, grid)
+        return env
+
+    def _grid(self, env: Env, index: Scalar, number: Scalar) -> Grid:
+        features, schedule, sizes = self._program.features, self._program.schedule, self.constants
+        storage, encoding, atomic = (
+            schedule.storage(lambda: env.world.nodes),
+            schedule.encoding(features),
+            schedule.concurrent,
+        )
+        nodes = storage.capacity(sizes["fields"] * features.sides)
+        values, marks, notes = (
+            self._row(f"grid_{name}", number, size).but(atomic=atomic)
+            for name, size in (
+                ("values", nodes * encoding.channels),
+                ("marks", nodes * encoding.marks),
+                ("notes", sizes["notes.size"]),
+            )
+        )
+        integers = self._row("link_sums", index, sizes["links"] * LINK_SUMS) if encoding.fixed_point else None
+        tables = Tables(layouts(features).notes, notes, sizes)
+        return Grid(env, storage, encoding, values, marks, tables, LinkSums(env, integers, atomic))
+
+    def _row(self, name: str, row: Scalar, size: Scalar, adjoint_name: str = "") -> Memory:
+        memory: Memory = self._arguments[name]
+        if adjoint := self._arguments.get(adjoint_name or f"{name}_adjoint"):
+            memory = memory.but(adjoint=adjoint.but(atomic=self._program.schedule.concurrent))
+        return memory.at(row * size)

@@ -2,25 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
 from pliant._trace.maths import array, minimum
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import inverse_kinematics
 from pliant.solvers.stepping import stages
-from pliant.solvers.stepping.binding import Program, bind
+from pliant.solvers.stepping.binding import Program
+from pliant.solvers.stepping.passes import forward, reverse
 from pliant.solvers.stepping.threads import Threads
 
-_cache: dict[tuple[Any, ...], Kernel] = {}
+_cache: dict[tuple[Program, str], Kernel] = {}
 
 
 def kernel(program: Program, name: str) -> Kernel:
-    key = (name, program.features, program.constants.signature, program.schedule)
-    if key not in _cache:
-        light = Program(program.features, program.constants.without_values(), program.schedule)
-        _cache[key] = Kernel(name, lambda **arguments: _BODIES[name](Threads(light, arguments), light, arguments))
-    return _cache[key]
+    if (program, name) not in _cache:
+        _cache[program, name] = Kernel(name, lambda **arguments: _BODIES[name](Threads(program, arguments)))
+    return _cache[program, name]
 
 
 def compiled_count() -> int:
@@ -35,62 +33,63 @@ def _running(env: Env) -> Scalar:
     return env.plan.substeps[()] > 0
 
 
-def _advance(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
+def _advance(threads: Threads) -> None:
     """Any run of a step's stages in one launch: the opening if `opens`, substeps `first` to `last`, and the closing."""
-    features = program.features
-    for env, team in threads.each_environment(program.schedule.fast_scratch):
+    features, arguments = threads.features, threads.arguments
+    for env, team in threads.each_environment(fast_scratch=True):
         with when(arguments["opens"]):
-            threads.run_in_team(env, team, [stages.BEGIN])
+            threads.run_in_team(env, team, forward([stages.BEGIN]))
             team.sync()
             with when(_running(env)):
-                threads.run_in_team(env, team, stages.opening(features))
+                threads.run_in_team(env, team, forward(stages.opening(features)))
             team.sync()
         for _ in loop(arguments["first"], minimum(arguments["last"], env.plan.substeps[()])):
-            threads.run_in_team(env, team, stages.substep(features) + stages.clearing(features))
+            threads.run_in_team(env, team, forward([*stages.substep(features), *stages.grid_reset(features)]))
         with when((arguments["closes"] != 0) & _running(env)):
-            threads.run_in_team(env, team, stages.closing(features))
+            threads.run_in_team(env, team, forward(stages.closing(features)))
 
 
-def _opening(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    threads.run([([stages.BEGIN], False)], _always)
-    threads.run([(stages.opening(program.features), False)], _running)
+def _opening(threads: Threads) -> None:
+    threads.run(_always, forward([stages.BEGIN]))
+    threads.run(_running, forward(stages.opening(threads.features)))
 
 
-def _substep(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    features, adjoint = program.features, program.schedule.adjoint
-    stage, clearing = stages.substep(features, adjoint), stages.clearing(features)
-    parts = (
-        [(stages.until_gather(stage), False), (stage, True), (clearing, False)]
-        if adjoint
-        else [(stage + clearing, False)]
-    )
-    threads.run(parts, lambda env: arguments["first"] < env.plan.substeps[()])
+def _substep(threads: Threads) -> None:
+    def is_due(env: Env) -> Scalar:
+        return threads.arguments["first"] < env.plan.substeps[()]
+
+    stage, reset = stages.substep(threads.features), stages.grid_reset(threads.features)
+    if threads.schedule.adjoint:
+        threads.run(is_due, forward(stages.until_g2p(stage)), reverse(stage), forward(reset))
+    else:
+        threads.run(is_due, forward([*stage, *reset]))
 
 
-def _closing(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    threads.run([(stages.closing(program.features), program.schedule.adjoint)], _running)
+def _closing(threads: Threads) -> None:
+    threads.run(_running, (reverse if threads.schedule.adjoint else forward)(stages.closing(threads.features)))
 
 
-def _opening_adjoint(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    threads.run([(stages.opening(program.features), True)], _running)
+def _opening_adjoint(threads: Threads) -> None:
+    threads.run(_running, reverse(stages.opening(threads.features)))
 
 
-def _readout(name: str, threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    stage = stages.readout(program.features, name)
-    threads.run([(stage, False), *([(stage, True)] if program.schedule.adjoint else [])], _always)
+def _readout(name: str, threads: Threads) -> None:
+    stage = stages.readout(name)
+    threads.run(_always, forward(stage), reverse(stage if threads.schedule.adjoint else ()))
 
 
-def _inverse_kinematics(threads: Threads, program: Program, arguments: dict[str, Any]) -> None:
-    schedule, path = program.schedule, arguments["path"].but(constant=True)
+def _inverse_kinematics(threads: Threads) -> None:
+    schedule, arguments = threads.schedule, threads.arguments
+    path = arguments["path"].but(constant=True)
     for index in parallel(arguments["n_envs"], schedule.teams, min(schedule.lanes, 32)):
         with frozen():
             target = array([arguments["targets"][index * arguments["target_stride"] + k] for k in range(7)])
-            result = arguments["output"].at(index * 2 * program.features.coordinates)
-            env = bind(program, arguments, index, grid=0)
+            env = threads.binding.env(index, grid=0)
+            result = arguments["output"].at(index * 2 * env.count("coordinates"))
             inverse_kinematics.solve(env, path[path[0]], path, target, arguments["turning"], result)
 
 
-_BODIES: dict[str, Callable[[Threads, Program, dict[str, Any]], None]] = {
+_BODIES: dict[str, Callable[[Threads], None]] = {
     "advance": _advance,
     "opening": _opening,
     "substep": _substep,

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from pliant._errors import InputError, suggest
-from pliant.solvers.grid.grid import Storage
-from pliant.solvers.model.features import Features, World
+from pliant.solvers.grid.encoding import Encoding
+from pliant.solvers.grid.storage import DenseStorage, Storage
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.packing import Packing
 from pliant.solvers.runtime.device import runtime
 
 NAMES = ("auto", "per_environment", "chunked")
@@ -23,7 +25,7 @@ class Schedule:
     chunked: Every team helps with each environment, and a substep is a launch. Otherwise one team takes an
         environment through a whole step, and there is a grid for each team rather than for each environment.
     sorted: Particles are visited in an order that the host refreshes as they mix.
-    fast_scratch: Scratch lives in a team's shared memory, as far as it fits, and is gone after the step.
+    fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory, and are gone after the step.
     """
 
     on_gpu: bool
@@ -31,8 +33,10 @@ class Schedule:
     teams: int
     lanes: int
     sorted: bool = False
-    fast_scratch: bool = False
     adjoint: bool = False
+    fast_groups: frozenset[str] = frozenset()
+    fast_size: int = 0
+    storage: type[Storage] = DenseStorage
 
     @property
     def name(self) -> str:
@@ -48,12 +52,12 @@ class Schedule:
         """Of the settings' gradient, for each environment."""
         return 32 if self.on_gpu else 1
 
-    def storage(self, features: Features) -> Storage:
-        fixed_point = self.concurrent and not self.adjoint
-        return Storage(
-            features,
-            fixed_point,
-            in_place=features.fields == 1 and not self.adjoint,
+    def encoding(self, features: Features) -> Encoding:
+        return Encoding(
+            features.double,
+            moments=features.several_fields,
+            fixed_point=self.concurrent and not self.adjoint,
+            in_place=not (features.several_fields or self.adjoint),
             in_vectors=not (self.on_gpu or self.adjoint),
         )
 
@@ -61,30 +65,29 @@ class Schedule:
         return n_envs if self.chunked else min(n_envs, self.teams)
 
 
-def choose(name: str, features: Features, world: World, particles: float, n_envs: int, requires_grad: bool) -> Schedule:
+def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if name not in NAMES:
         raise InputError(f"Unknown schedule {name!r}. {suggest(name, NAMES)}")
-    on_gpu, chunks = runtime().on_gpu, world.chunks
-    chunked = name == "chunked" if name != "auto" else _chunks_pay(world, particles, n_envs)
-    is_sorted = (on_gpu or chunked) and chunks > features.bodies
+    on_gpu, chunks = runtime().on_gpu, packing.counts["chunks"]
+    chunked = name == "chunked" if name != "auto" else _chunks_pay(chunks, packing.model.likely_particles, n_envs)
+    is_sorted = (on_gpu or chunked) and chunks > packing.counts["bodies"]
     if not on_gpu:
         return Schedule(on_gpu, chunked, runtime().threads * (4 if chunked else 1), 1, is_sorted)
-    teams, lanes = (8 if chunked else 2, _GPU_LANES) if features.bodies else (16, 32)
-    fast_scratch = not chunked and not requires_grad
-    return Schedule(on_gpu, chunked, teams * _multiprocessors(), lanes, is_sorted, fast_scratch)
+    teams, lanes = (8 if chunked else 2, _GPU_LANES) if packing.features.soft else (16, 32)
+    return Schedule(on_gpu, chunked, teams * _multiprocessors(), lanes, is_sorted)
 
 
 def for_gradients(features: Features) -> Schedule:
     if runtime().on_gpu:
-        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.bodies else 32, adjoint=True)
+        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.soft else 32, adjoint=True)
     return Schedule(False, False, runtime().threads, 1, adjoint=True)
 
 
-def _chunks_pay(world: World, particles: float, n_envs: int) -> bool:
+def _chunks_pay(chunks: int, particles: float, n_envs: int) -> bool:
     if not runtime().on_gpu:
         return particles >= _CPU_SPLIT_FROM
     teams = 2 * _multiprocessors()
-    queued, shared = math.ceil(n_envs / teams) * world.chunks, 2 + _SHARING_COST * n_envs * world.chunks / teams
+    queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
     return n_envs < 2 * teams and max(_LAUNCH_IN_CHUNKS, shared) < queued
 
 

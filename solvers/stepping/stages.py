@@ -1,150 +1,109 @@
 """The order of work. A step is `opening`, then `substep` as often as the environment needs, then `closing`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum
 from itertools import takewhile
 
-from pliant._trace import Scalar, backward, frozen, loop
+from pliant._trace import Scalar
 from pliant._trace.maths import maximum
 from pliant.solvers.coupling import particles, shapes
-from pliant.solvers.model.environment import Env, Phase
-from pliant.solvers.model.features import LINK_SUMS, Features
-from pliant.solvers.mpm import emitters, nodes, substeps, transfer
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Access, AnyPhase, ParticlePhase, Phase, Stage
+from pliant.solvers.model.tables import LINK_SUMS
+from pliant.solvers.mpm import cfl, grid_update
+from pliant.solvers.mpm.g2p import g2p
+from pliant.solvers.mpm.p2g import p2g
+from pliant.solvers.particles import emitters
 from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import dynamics, kinematics, spin
 from pliant.solvers.rigid import substep as joints
 from pliant.solvers.rigid.contact import detection
 
-
-class Access(Enum):
-    """How particles reach the grid."""
-
-    NONE = 0
-    SCATTER = 1
-    GATHER = 2
-
-
-@dataclass(frozen=True)
-class ParticlePhase:
-    """Work on each active particle.
-
-    Attributes:
-        run: Takes the `Env`, the `SoftBody` and a slot; and with an `access`, the `Window` or None.
-        search: Comes first, and passes no gradient. In place of the window it takes a loop over the shapes nearby.
-    """
-
-    run: Callable[..., None]
-    access: Access = Access.NONE
-    search: Callable[..., None] | None = None
-    differentiable: bool = True
-
-
-Stage = list[Phase | ParticlePhase]
-BEGIN = Phase(substeps.begin, differentiable=False)
+BEGIN = Phase(cfl.begin, differentiable=False)
+P2G = ParticlePhase(p2g, Access.P2G, search=particles.find_contacts)
+G2P = ParticlePhase(g2p, Access.G2P)
 
 
 def opening(features: Features) -> Stage:
     """Follows `BEGIN`."""
-    stage: Stage = [
-        Phase(_clear_reaction, features.links),
-        Phase(kinematics.move_to_middle, features.links if features.dofs else 0, waits=False),
-        *kinematics.phases(features),
-        *(dynamics.phases(features) if features.dofs else []),
+    return [
+        Phase(_clear_reaction, "links"),
+        *_if(features.dofs, Phase(kinematics.move_to_middle, "links", waits=False)),
+        *kinematics.phases(),
+        *_if(features.dofs, *dynamics.phases()),
         *spin.phases(features),
         *detection.phases(features),
+        *_if(
+            features.soft and features.automatic_substeps,
+            *_if(features.dofs, Phase(cfl.allow_for_shape, "shapes", differentiable=False, waits=False)),
+            *_if(features.emitters, Phase(cfl.allow_for_emitter, "emitters", differentiable=False, waits=False)),
+            ParticlePhase(cfl.allow_for_particle, differentiable=False),
+        ),
     ]
-    if features.bodies and features.automatic_substeps:
-        stage += [
-            Phase(substeps.allow_for_shape, features.shapes if features.dofs else 0, differentiable=False, waits=False),
-            Phase(substeps.allow_for_emitter, features.emitters, differentiable=False, waits=False),
-            ParticlePhase(substeps.allow_for_particle, differentiable=False),
-        ]
-    return _present(stage)
 
 
-def substep(features: Features, differentiating: bool = False) -> Stage:
-    """Leaves the grid dirty; `clearing` follows it."""
-    advance_joints = joints.phases(features, differentiating)
-    if not features.bodies:
-        return _present([*advance_joints])
-    links, movable = features.links if features.links > 1 else 0, features.movable
-    decoding = Phase(shapes.decode_link_sum, links * LINK_SUMS, differentiable=False)
-    return _present(
-        [
-            Phase(_reset_counters, differentiable=False),
-            Phase(emitters.choose_slots, features.emitters, differentiable=False, waits=False),
-            Phase(shapes.clear_link_sum, links * LINK_SUMS, waits=False),
-            Phase(shapes.place, features.shapes, waits=False),
-            *([] if features.optimisations.fuse_svd else [ParticlePhase(transfer.store_trial)]),
-            ParticlePhase(transfer.scatter, Access.SCATTER, search=particles.find_contacts),
-            *([_on_nodes(nodes.measure_contact), decoding] if movable else []),
-            *advance_joints,
-            Phase(shapes.store_kick, features.shapes if movable else 0),
-            _on_nodes(nodes.update),
-            ParticlePhase(transfer.gather, Access.GATHER),
-            Phase(_note_substep, differentiable=False),
-            *([] if movable else [decoding]),
-            Phase(shapes.record_reaction, links, waits=not movable),
-            Phase(emitters.place_particles, features.emitters, waits=False),
-            Phase(emitters.count_particles, features.emitters, differentiable=False),
-        ]
-    )
+def substep(features: Features) -> Stage:
+    """Leaves the grid dirty; `grid_reset` follows it."""
+    if not features.soft:
+        return joints.phases(features)
+    links, movable, nozzles = features.links, features.movable, features.emitters
+    decoding = Phase(lambda env, item: env.grid.link_sums.decode(item), _link_sum_count, differentiable=False)
+    return [
+        Phase(lambda env, _: env.grid.dirty.forget(), differentiable=False),
+        *_if(nozzles, Phase(emitters.choose_slots, "emitters", differentiable=False, waits=False)),
+        *_if(links, Phase(lambda env, item: env.grid.link_sums.clear(item), _link_sum_count, waits=False)),
+        Phase(shapes.place, "shapes", waits=False),
+        P2G,
+        *_if(movable, Phase(grid_update.measure_contact, _dirty_count, many=True), decoding),
+        *joints.phases(features),
+        *_if(movable, Phase(shapes.store_kick, "shapes")),
+        Phase(grid_update.update, _dirty_count, many=True),
+        G2P,
+        Phase(_note_substep, differentiable=False),
+        *_if(links and not movable, decoding),
+        *_if(links, Phase(shapes.record_reaction, "links", waits=not movable)),
+        *_if(
+            nozzles,
+            Phase(emitters.place_particles, "emitters", waits=False),
+            Phase(emitters.count_particles, "emitters", differentiable=False),
+        ),
+    ]
 
 
-def until_gather(stage: Stage) -> Stage:
+def until_g2p(stage: Stage) -> Stage:
     """The part of a substep that its adjoint must repeat, because later phases read what it leaves."""
-    return list(takewhile(lambda phase: phase.run is not transfer.gather, stage))
+    return list(takewhile(lambda phase: phase is not G2P, stage))
 
 
-def clearing(features: Features) -> Stage:
-    return [Phase(nodes.clear, _touched, many=True, differentiable=False, waits=False)] if features.bodies else []
+def grid_reset(features: Features) -> Stage:
+    return _if(features.soft, Phase(grid_update.reset, _dirty_count, many=True, differentiable=False, waits=False))
 
 
 def closing(features: Features) -> Stage:
-    moving = features.links if features.dofs else 0
-    return _present([Phase(_count_step, differentiable=False), Phase(kinematics.move_to_end, moving, waits=False)])
+    moving = _if(features.dofs, Phase(kinematics.move_to_end, "links", waits=False))
+    return [Phase(_count_step, differentiable=False), *moving]
 
 
-def readout(features: Features, name: str) -> Stage:
+def readout(name: str) -> Stage:
     """Stages that change no state. "stress" writes `Env.output`, and the others leave their results in scratch."""
     if name == "stress":
         return [ParticlePhase(_store_stress)]
-    return _present([*kinematics.phases(features), *(dynamics.phases(features) if name == "dynamics" else [])])
+    return [*kinematics.phases(), *_if(name == "dynamics", *dynamics.phases())]
 
 
-def trace(phase: Phase | ParticlePhase, work: Callable[[], None], reverse: bool) -> None:
-    """Records a phase's work on one item, or the adjoint of that."""
-    if reverse:
-        backward(work)
-    elif phase.differentiable:
-        work()
-    else:
-        with frozen():
-            work()
+def _if(condition: bool, *phases: AnyPhase) -> Stage:
+    return phases if condition else ()
 
 
-def _present(stage: Stage) -> Stage:
-    return [phase for phase in stage if not isinstance(phase, Phase) or phase.items != 0]
+def _dirty_count(env: Env) -> Scalar:
+    return env.grid.dirty.count()
 
 
-def _touched(env: Env) -> Scalar:
-    return env.grid.touched_count()
-
-
-def _on_nodes(run: Callable[[Env, Scalar], None]) -> Phase:
-    return Phase(run, _touched, many=True)
+def _link_sum_count(env: Env) -> Scalar:
+    return env.count("links") * LINK_SUMS
 
 
 def _clear_reaction(env: Env, link: Scalar) -> None:
     env.after.reaction[link] = 0.0
-
-
-def _reset_counters(env: Env, _: Scalar) -> None:
-    env.grid.forget_touched()
-    if env.features.emitters:
-        for body in loop(env.features.bodies):
-            env.plan.sunk[body] = 0
 
 
 def _note_substep(env: Env, _: Scalar) -> None:

@@ -6,43 +6,42 @@ from typing import Any
 
 import torch
 
-from pliant.solvers.model.features import MAX_SUBSTEPS, Optimisations, describe
-from pliant.solvers.model.records import Model
+from pliant.solvers.model.layout import Placement
+from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.records import MAX_SUBSTEPS
 from pliant.solvers.particles.ordering import Sorter
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping import schedule, workspace
 from pliant.solvers.stepping.binding import Program
+from pliant.solvers.stepping.fast_scratch import with_fast_scratch
 from pliant.solvers.stepping.kernels import kernel
 
 
 class Stepper:
-    def __init__(
-        self, model: Model, n_envs: int, schedule_name: str, optimisations: Optimisations, requires_grad: bool
-    ) -> None:
-        device, dtype = runtime().device, runtime().dtype
-        self.model, self.n_envs = model, n_envs
-        self.features, self.world, constants = describe(model, dtype == torch.float64, optimisations)
-        self.schedule = schedule.choose(
-            schedule_name, self.features, self.world, model.likely_particles, n_envs, requires_grad
-        )
-        forward = Program(self.features, constants, self.schedule)
-        adjoint = Program(self.features, constants, schedule.for_gradients(self.features))
-        needs = workspace.sizes(forward, self.world, n_envs)
-        adjoint_needs = workspace.sizes(adjoint, self.world, n_envs) if requires_grad else {}
-        states = {"state": (n_envs * self.world.state_size, dtype)}
+    def __init__(self, packing: Packing, n_envs: int, schedule_name: str, requires_grad: bool) -> None:
+        device, dtype, features = runtime().device, runtime().dtype, packing.features
+        self.packing, self.n_envs = packing, n_envs
+        self.schedule = schedule.choose(schedule_name, packing, n_envs)
+        if self.schedule.on_gpu and not (self.schedule.chunked or requires_grad):  # an adjoint reads a step's scratch
+            self.schedule = with_fast_scratch(self.schedule, packing)
+        forward, adjoint = Program(features, self.schedule), Program(features, schedule.for_gradients(features))
+        needs = workspace.sizes(forward, packing, n_envs)
+        adjoint_needs = workspace.sizes(adjoint, packing, n_envs) if requires_grad else {}
+        states = {"state": (n_envs * packing.state_size, dtype)}
         workspace.check_fits(needs | states | {f"gradient_{name}": need for name, need in adjoint_needs.items()})
 
+        integers, reals = packing.constants(Placement(forward.fast_layout, packing.counts).sizes)
         self.tensors = workspace.allocate(needs)
-        self.tensors["integers"] = torch.tensor(constants.integers, dtype=torch.int32, device=device)
-        self.tensors["reals"] = torch.tensor(constants.reals, dtype=dtype, device=device)
+        self.tensors["integers"] = torch.tensor(integers, dtype=torch.int32, device=device)
+        self.tensors["reals"] = torch.tensor(reals, dtype=dtype, device=device)
         self.all_tensors = self.tensors | workspace.allocate(adjoint_needs)
         self._forward, self._adjoint = cache(partial(kernel, forward)), cache(partial(kernel, adjoint))
         self._plan = self.tensors["plan"].view(n_envs, -1)
-        self._sorter = Sorter(self.features, model, self.tensors["order"], n_envs) if self.schedule.sorted else None
+        self._sorter = Sorter(packing, self.tensors["order"], n_envs) if self.schedule.sorted else None
 
     def planned(self, name: str) -> torch.Tensor:
         """One of the integers that the last step left, shape (E,)."""
-        return self.features.plan.view(self._plan, name)
+        return self.packing.plan.view(self._plan, name)
 
     def step(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         """Advances `state` in place."""
@@ -55,7 +54,7 @@ class Stepper:
 
     def forget_order(self) -> None:
         """Call when emitters' particle counts may have gone down."""
-        if self._sorter and self.features.emitters:
+        if self._sorter and self.packing.features.emitters:
             self._sorter.reset()
 
     def step_backward(self, state: torch.Tensor, settings: torch.Tensor, state_adjoint: torch.Tensor) -> torch.Tensor:
@@ -82,11 +81,11 @@ class Stepper:
             self.all_tensors[name].zero_()
 
     def read(self, name: str, state: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:
-        """A readout: rows of `Features.scratch` for "kinematics" and "dynamics"; (E, slots × 9) for "stress"."""
+        """A readout: rows of scratch for "kinematics" and "dynamics"; (E, slots × 9) for "stress"."""
         if name != "stress":
             self._launch(name, state=state, settings=settings)
             return self.tensors["scratch"].view(self.n_envs, -1).clone()
-        output = state.new_zeros(self.n_envs, self.world.particle_slots * 9)
+        output = state.new_zeros(self.n_envs, self.packing.counts["particle_slots"] * 9)
         self._launch(name, state=state, settings=settings, output=output)
         return output
 
@@ -109,10 +108,11 @@ class Stepper:
         self, state: torch.Tensor, settings: torch.Tensor, path: torch.Tensor, targets: torch.Tensor, turning: bool
     ) -> torch.Tensor:
         """Coordinates (E, all) that bring the last link of `path` to `targets`, of shape (E or 1, 7)."""
-        output = state.new_empty(self.n_envs, 2 * self.features.coordinates)
+        coordinates = self.packing.counts["coordinates"]
+        output = state.new_empty(self.n_envs, 2 * coordinates)
         more = {"path": path, "targets": targets, "target_stride": 7 * (len(targets) > 1), "turning": float(turning)}
         self._launch("inverse_kinematics", state=state, settings=settings, output=output, **more)
-        return output[:, : self.features.coordinates]
+        return output[:, :coordinates]
 
     def _settings_adjoint(self, settings: torch.Tensor) -> torch.Tensor:
         return settings.new_zeros(self.n_envs, self.schedule.settings_copies, settings.shape[1])
@@ -132,7 +132,7 @@ class Stepper:
 
         run("opening")
         between()
-        for substep in range(self.model.substeps or int(self.planned("substeps").max())):
+        for substep in range(self.packing.model.world.substeps or int(self.planned("substeps").max())):
             run("substep", substep)
             between()
         run("closing")

@@ -1,115 +1,138 @@
 """Hands the items of each phase to threads. Nothing here knows any physics."""
 
-import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
-from pliant._trace import Scalar, loop, shared_memory, teams, when
-from pliant._trace.maths import minimum
-from pliant.solvers.model.environment import Env, Phase
-from pliant.solvers.model.layout import Layout, Table
-from pliant.solvers.particles.soft_body import Chunk
+from pliant._trace import Memory, Scalar, Variable, frozen, loop, repeat, shared_memory, stop_if, teams, when
+from pliant._trace.maths import maximum, minimum
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, count_of
+from pliant.solvers.model.tables import REDUCTION_LANES
+from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
-from pliant.solvers.stepping.binding import Program, bind
-from pliant.solvers.stepping.chunks import ChunkWorker, team_memory
-from pliant.solvers.stepping.stages import ParticlePhase, Stage, trace
+from pliant.solvers.stepping.binding import Binding, Program
+from pliant.solvers.stepping.chunks import ChunkWorker
+from pliant.solvers.stepping.passes import Pass, without_gradient
 
-_SHARED_BYTES = 47 * 1024
 Gate = Callable[[Env], Scalar]  # whether an environment takes part
 
 
 class Threads:
-    """Traces stages for one kernel, whose arguments it is given."""
+    """Traces passes for one kernel, whose arguments it is given."""
 
     def __init__(self, program: Program, arguments: dict[str, Any]) -> None:
-        self._features, self._schedule, self._arguments = program.features, program.schedule, arguments
-        self._bind = partial(bind, program, arguments)
+        self.features, self.schedule, self.arguments = program.features, program.schedule, arguments
+        self.binding = Binding(program, arguments)
         self._worker: ChunkWorker  # of the top-level loop that is being traced
 
-    def run(self, parts: list[tuple[Stage, bool]], gate: Gate) -> None:
-        """Runs stages, each forward or in reverse, as the schedule says."""
-        if self._schedule.chunked:
-            for stage, reverse in parts:
-                self._run_everywhere(stage, gate, reverse)
-            return
-        for env, team in self.each_environment():
-            with when(gate(env)):
-                for stage, reverse in parts:
-                    self.run_in_team(env, team, stage, reverse)
+    def run(self, gate: Gate, *parts: Iterable[Pass]) -> None:
+        """Makes the passes of each part, as the schedule says."""
+        if not self.schedule.chunked:
+            return self._run_by_environment(gate, [step for part in parts for step in part])
+        for part in parts:  # a large pass gets a top-level loop of its own, and so does a run of small ones
+            for is_large, steps in groupby(part, lambda step: step.is_large):
+                if is_large:
+                    for step in steps:
+                        self._spread(gate, step)
+                else:
+                    self._run_by_environment(gate, steps)
 
     def each_environment(self, fast_scratch: bool = False) -> Iterator[tuple[Env, Team]]:
         """A top-level loop that gives each environment to one team."""
         for team in self._teams():
-            fast = self._shared_scratch(team) if fast_scratch else {}
-            for index in loop(team.index, self._arguments["n_envs"], self._schedule.teams):
-                env = self._bind(index, index if self._schedule.chunked else team.index, team.lane)
-                vars(env.scratch).update(fast)
-                yield env, team
+            fast = self._fast_scratch(team) if fast_scratch and self.schedule.fast_size else None
+            for index in loop(team.index, self.arguments["n_envs"], self.schedule.teams):
+                yield self.binding.env(index, index if self.schedule.chunked else team.index, team.lane, fast), team
 
-    def run_in_team(self, env: Env, team: Team, stage: Stage, reverse: bool = False) -> None:
-        for phase in _in_order(stage, reverse):
+    def run_in_team(self, env: Env, team: Team, steps: Iterable[Pass]) -> None:
+        for step in steps:
+            phase = step.phase
+            if not isinstance(phase, Loop) and (not isinstance(phase, Phase) or phase.waits or step.reverse):
+                team.sync()
             if isinstance(phase, ParticlePhase):
-                team.sync()
                 for chunk in loop(Chunk.count(env)):
-                    self._worker.run(env, phase, chunk, reverse)
-                continue
-            if phase.waits or reverse:
+                    self._worker.run(env, step, phase, chunk)
+            elif isinstance(phase, Phase):
+                for item in team.each(count_of(phase.items, env)):
+                    step.trace(partial(phase.run, env, item))
+            elif isinstance(phase, Reduction):
+                with frozen():
+                    _reduce(env, team, phase)
+            else:
+                self._loop(env, team, phase)
+
+    def _loop(self, env: Env, team: Team, phase: Loop) -> None:
+        first, *rest = without_gradient(phase.phases)
+        if isinstance(first.phase, Phase):  # or it might change what another lane has yet to read in `done`
+            first = Pass(replace(first.phase, waits=True))
+        with frozen():
+            for round_ in repeat(phase.limit):
+                inner = replace(env, round=round_)
+                self.run_in_team(inner, team, [first, *rest])
                 team.sync()
-            for item in team.each(phase.count(env)):
-                trace(phase, partial(phase.run, env, item), reverse)
+                stop_if(phase.done(inner))
 
-    def _run_everywhere(self, stage: Stage, gate: Gate, reverse: bool) -> None:
-        """Gives each large phase a top-level loop of its own, and each run of small ones a team an environment."""
-        for large, group in groupby(_in_order(stage, reverse), lambda p: isinstance(p, ParticlePhase) or p.many):
-            phases = list(group)
-            if large:
-                for phase in phases:
-                    self._spread(phase, gate, reverse)
-                continue
-            for env, team in self.each_environment():
-                with when(gate(env)):
-                    self.run_in_team(env, team, _in_order(phases, reverse), reverse)
+    def _run_by_environment(self, gate: Gate, steps: Iterable[Pass]) -> None:
+        for env, team in self.each_environment():
+            with when(gate(env)):
+                self.run_in_team(env, team, steps)
 
-    def _spread(self, phase: Phase | ParticlePhase, gate: Gate, reverse: bool) -> None:
-        n_envs, count = self._arguments["n_envs"], self._schedule.teams
+    def _spread(self, gate: Gate, step: Pass) -> None:
+        n_envs, count, phase = self.arguments["n_envs"], self.schedule.teams, step.phase
         for team in self._teams():
             parts = (count + n_envs - 1) // n_envs
             for job in _team_share(n_envs * parts, team, team.index, count):
-                env = self._bind(job // parts, job // parts, team.lane)
+                env = self.binding.env(job // parts, job // parts, team.lane)
                 with when(gate(env)):
                     if isinstance(phase, ParticlePhase):
                         for chunk in _team_share(Chunk.count(env), team, job % parts, parts):
-                            self._worker.run(env, phase, chunk, reverse)
-                    else:
-                        for item in _lane_share(phase.count(env), team, job % parts, parts):
-                            trace(phase, partial(phase.run, env, item), reverse)
+                            self._worker.run(env, step, phase, chunk)
+                    elif isinstance(phase, Phase):
+                        for item in _lane_share(count_of(phase.items, env), team, job % parts, parts):
+                            step.trace(partial(phase.run, env, item))
 
     def _teams(self) -> Iterator[Team]:
-        for index, lane in teams(self._schedule.teams, self._schedule.lanes):
-            team = Team(index, lane, self._schedule.lanes)
-            if self._features.bodies:
-                self._worker = ChunkWorker(self._features, self._schedule, team, self._arguments["team"])
+        for index, lane in teams(self.schedule.teams, self.schedule.lanes):
+            team = Team(index, lane, self.schedule.lanes)
+            if self.features.soft:
+                self._worker = ChunkWorker(self.features, self.schedule, team, self.arguments["team"])
             yield team
 
-    def _shared_scratch(self, team: Team) -> dict[str, Table]:
-        """The smallest tables, as many as fit. One thread's chain of dependent accesses is far quicker there."""
-        features = self._features
-        room = _SHARED_BYTES // (8 if features.double else 4) - team_memory(features, self._schedule)[0]
-        shapes: dict[str, tuple[int, ...]] = {}
-        for name, shape in sorted(features.scratch.shapes.items(), key=lambda item: math.prod(item[1])):
-            if name != "inverse" and Layout(**shapes).size + math.prod(shape) <= room:
-                shapes[name] = shape
-        layout = Layout(**shapes)
-        memory = shared_memory(layout.size, "real").but(atomic=False)
-        for index in team.each(layout.size):
+    def _fast_scratch(self, team: Team) -> Memory:
+        memory = shared_memory(self.schedule.fast_size, "real").but(atomic=False)
+        for index in team.each(self.binding.constants["fast.size"]):
             memory[index] = 0.0
-        return vars(layout.bind(memory))
+        return memory
 
 
-def _in_order(stage: Stage, reverse: bool) -> Stage:
-    return [phase for phase in stage[::-1] if phase.differentiable] if reverse else stage
+def _reduce(env: Env, team: Team, phase: Reduction) -> None:
+    """One warp takes the items in turns, and its first lane then combines what the lanes have."""
+    combine = maximum if phase.combine == "max" else operator.add
+    count, lanes, result = (
+        count_of(phase.items, env),
+        min(team.lanes, REDUCTION_LANES),
+        getattr(env.scratch, phase.into),
+    )
+
+    def total(start: Scalar, stop: Scalar, step: int, term: Callable[[Scalar], Scalar]) -> Scalar:
+        running = Variable(0.0)
+        for item in loop(start, stop, step):
+            running.set(combine(running.get(), term(item)))
+        return running.get()
+
+    with when(team.lane < lanes):
+        own = total(team.lane, count, lanes, partial(phase.term, env))
+        if lanes == 1:
+            result[()] = own
+            return
+        env.scratch.partial_results[team.lane] = own
+    team.sync()
+    with when(team.lane == 0):
+        result[()] = total(0, minimum(count, lanes), 1, env.scratch.partial_results.__getitem__)
 
 
 def _lane_share(count: Scalar, team: Team, part: Scalar, parts: Scalar) -> Iterator[Scalar]:

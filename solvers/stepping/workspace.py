@@ -6,8 +6,9 @@ import torch
 
 from pliant._errors import InputError
 from pliant._trace.memory import MAX_ELEMENTS
-from pliant.solvers.model.features import LINK_SUMS, World
 from pliant.solvers.model.layout import padded
+from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.tables import LINK_SUMS
 from pliant.solvers.runtime.device import free_bytes, runtime
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.chunks import team_memory
@@ -15,24 +16,26 @@ from pliant.solvers.stepping.chunks import team_memory
 Sizes = dict[str, tuple[int, torch.dtype]]
 
 
-def sizes(program: Program, world: World, n_envs: int) -> Sizes:
+def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
     """The length and type of each tensor. A forward schedule has no gradient buffer, and one frame of the grid."""
     features, schedule, real = program.features, program.schedule, runtime().dtype
-    storage, grids = schedule.storage(features), schedule.grids(n_envs) if features.bodies else 0
-    values, marks, lists = (int(length) * grids for length in storage.lengths(world.exact()))
+    encoding, grids = schedule.encoding(features), schedule.grids(n_envs) * features.soft
+    extent = packing.model.world.nodes.astype(object)  # Python's integers, which cannot overflow
+    nodes = grids * schedule.storage(lambda: extent).capacity(packing.layers)
+    values, marks, notes = nodes * encoding.channels, nodes * encoding.marks, grids * packing.notes.size
     dtypes = {"real": real, "int": torch.int32, "long": torch.int64}
-    summed = dtypes[storage.kind]
-    needed = {"grid_values": (values, summed), "grid_marks": (marks, torch.int64), "grid_lists": (lists, torch.int32)}
-    scratch = (n_envs * padded(features.scratch.size), real)
+    summed = dtypes[encoding.kind]
+    needed = {"grid_values": (values, summed), "grid_marks": (marks, torch.int64), "grid_notes": (notes, torch.int32)}
+    scratch = (n_envs * padded(packing.scratch.size), real)
     own = schedule.teams * team_memory(features, schedule)[1]
-    needed["team"] = (own, summed if storage.fixed_point else torch.int32)
+    needed["team"] = (own, summed if encoding.fixed_point else torch.int32)
     if schedule.adjoint:
         return needed | {"grid_values_adjoint": (values, real), "scratch_adjoint": scratch}
     return needed | {
         "scratch": scratch,
-        "plan": (n_envs * padded(features.plan.size), torch.int32),
-        "link_sums": (n_envs * features.links * LINK_SUMS * storage.fixed_point, torch.int64),
-        "order": (n_envs * world.particle_slots * schedule.sorted, torch.int32),
+        "plan": (n_envs * padded(packing.plan.size), torch.int32),
+        "link_sums": (n_envs * packing.counts["links"] * LINK_SUMS * encoding.fixed_point, torch.int64),
+        "order": (n_envs * packing.model.particle_slots * schedule.sorted, torch.int32),
         "output": (0, real),
     }
 

@@ -99,6 +99,18 @@ class Spec(BaseModel):
         return value
 
 
+class Aside:
+    """Something noted beside a `Spec` that is no part of it: comparisons, deep copies and pickles leave it out."""
+
+    value: Any = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Aside)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Aside, ()
+
+
 def _key_fault(key: object) -> str | None:
     """Why a key is there, if it is the remains of a slip inside curly brackets."""
     if isinstance(key, str) and ":" in key:

@@ -43,10 +43,10 @@ MEMBERS = {
     pliant.Simulation: "check detach device failed info render reset restore save seed set_gravity step substeps time",
     SoftBody: SOFT,
     Emitter: f"{SOFT} full set_emitting set_nozzle",
-    RigidBody: f"{PLACED} mass",
+    RigidBody: f"{PLACED} mass masses set_mass",
     Robot: f"""{PLACED} bias_force control inverse_kinematics jacobian joint_limits joint_names joint_positions
-        joint_velocities link_names link_pose link_velocity mass_matrix set_gains set_joint_positions
-        set_joint_velocities""",
+        joint_velocities link_mass link_names link_pose link_velocity mass_matrix set_gains set_joint_positions
+        set_joint_velocities set_mass""",
 }
 
 

@@ -1,10 +1,15 @@
 """The tracer's kernels and adjoints, against torch."""
 
+import re
+
 import pytest
 import torch
 
-from pliant._trace import Kernel, Variable, backward, derivative, loop, parallel, repeat, stop_if, when
+from pliant._trace import Kernel, Variable, access, backward, derivative, loop, parallel, repeat, stop_if, teams, when
 from pliant._trace.maths import atan2, constant, cos, exp, log, maximum, minimum, sin, sqrt, tangent, to_long, where
+from pliant._trace.memory import MAX_ELEMENTS
+from pliant._trace.printer import listing
+from pliant._trace.trace import trace
 
 N = 7
 
@@ -62,12 +67,39 @@ def test_early_exit_wide_integers_and_derivative(device):
     assert sums.item() == (3 << 40) + 3
 
 
-def test_a_value_carried_round_a_loop_is_refused_rather_than_differentiated_wrongly(device):
-    def body(x):
-        for _ in parallel(1, 1):
-            carried = Variable(x[0])
-            for _ in loop(3):
-                carried.set(carried.get() * 2)
+@pytest.mark.parametrize("target", access.TARGETS)
+def test_the_bitcode_is_that_of_the_text(target):
+    llvm = pytest.importorskip("llvmlite.binding")
+    stored = llvm.parse_bitcode(access.bitcode(target).read_bytes())
+    written = llvm.parse_assembly(access.text(target))
+    assert (stored.data_layout, *map(str, stored.functions)) == (written.data_layout, *map(str, written.functions))
+    assert len(list(stored.functions)) >= 18
 
-    with pytest.raises(RuntimeError, match="differentiable Variable"):
-        Kernel("carried", body)(x=torch.ones(1, device=device))
+
+def test_the_printer_shows_what_is_live_and_where_it_came_from():
+    def body(x, y, count):
+        for team, _ in teams(2):
+            total = Variable(0.0)
+            for k in loop(count):
+                with when(x[k] > 0 + 0 * sin(x[team])):
+                    total.add(2 * x[k])
+            y[team] = total.get()
+
+    text = listing(trace(body, {"x": torch.ones(3), "y": torch.ones(2), "count": 3}, notes_lines=True))
+    assert [re.sub("  #.*", "", row) for row in text.split("\n")] == [
+        "teams v0 in 0..2, 1 lanes:",
+        "  v1: real = variable()",
+        "  v1 = 0.0",
+        "  loop v3 in 0..count:",
+        f"    v4: int = min(v3, {MAX_ELEMENTS})",
+        "    v5: real = x[v4]",
+        "    v6: bool = v5 > 0.0",
+        "    when v6:",
+        "      v8: real = x[v4]",
+        "      v9: real = v8 * 2.0",
+        "      v1 += v9",
+        "  v11: real = get(v1)",
+        f"  v12: int = min(v0, {MAX_ELEMENTS})",
+        "  y[v12] = v11",
+    ]
+    assert text.split("\n")[0].endswith(f"# test_kernels.py:{body.__code__.co_firstlineno + 1}")

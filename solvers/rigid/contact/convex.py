@@ -15,7 +15,7 @@ _MAX_SIMPLICES = 48
 
 
 def hull(env: Env, index: Scalar) -> Any:
-    return env.constants.record("hulls", index)
+    return env.record("hulls", index)
 
 
 class Convex:
@@ -25,7 +25,7 @@ class Convex:
         frame = env.scratch.hull_frame[index]
         self.env, self.record, self.axes, self.center = env, hull(env, index), frame[:3], frame[3] - origin
         self.is_plane = self.record.form == Form.PLANE
-        self.is_cylinder = env.features.contact.cylinders and self.record.form == Form.CYLINDER
+        self.is_cylinder = env.features.cylinders and self.record.form == Form.CYLINDER
 
     def point(self, index: Scalar) -> Array:
         return self.center + self.axes @ self.env.constants.array("hull_points", 3)[index]
@@ -62,9 +62,8 @@ class Separation:
             gap = (lowest - a.center) @ a.axes[:, 2]
             self.gap.set(gap)
             self.nearest.set(array([lowest - a.axes[:, 2] * gap, lowest]))
-        if a.env.features.contact.solid_pairs:
-            with when(~a.is_plane):
-                self._search()
+        with when(~a.is_plane):
+            self._search()
 
     def _offer(self, normal: Array, gap: Scalar) -> None:
         with when(gap > self.gap.get()):
@@ -84,7 +83,7 @@ class Separation:
             stop_if(gap < before + self._rounding())
             with when(attempt == 0):
                 self._try_faces()
-                if a.env.features.contact.cylinders:
+                if a.env.features.cylinders:
                     with when(a.is_cylinder | b.is_cylinder):
                         self._try_sides(offset)
 

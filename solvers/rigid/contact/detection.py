@@ -4,8 +4,9 @@ import numpy as np
 
 from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import array, largest, norm, where
-from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Phase, Solve, Stage
 from pliant.solvers.model.records import Failure
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact import forces, manifold, sensitivity
@@ -17,17 +18,15 @@ _SPARE_ACCELERATION = 30.0  # m/s², beside gravity
 _SPARE_GAP = 2e-4  # m
 
 
-def phases(features: Features) -> list[Phase]:
+def phases(features: Features) -> Stage:
     """These follow the dynamics."""
-    if not features.contact.pairs:
-        return []
-    return [
-        Phase(_place, features.contact.hulls, differentiable=False, waits=False),
-        Phase(_test_pair, features.contact.pairs, differentiable=False),
-        Phase(_build_manifold, forces.touching, differentiable=False),
-        Phase(sensitivity.attach, lambda env: forces.touching(env) if env.differentiating else 0),
-        Phase(forces.weigh, forces.touching, waits=False),
+    search = [
+        Phase(_place, "hulls", waits=False),
+        Phase(_test_pair, "hull_pairs"),
+        Phase(_build_manifold, forces.touching),
     ]
+    points = Solve(search, relation=[Phase(sensitivity.attach, forces.touching)])
+    return [points, Phase(forces.weigh, forces.touching)] if features.rigid_contact else []
 
 
 def _place(env: Env, index: Scalar) -> None:
@@ -48,7 +47,7 @@ def _test_pair(env: Env, pair: Scalar) -> None:
     offset, (twist_a, twist_b) = -a.center, (scratch.hull_twist[index] for index in (first, second))
     speed = norm(twist_b[:3] - spatial.point_velocity(twist_a, offset))
     speed += norm(twist_b[3:] - twist_a[3:]) * b.record.bound
-    margin = _SPARE_GAP + dt * (_SPARE_TRAVEL * speed + dt * (_SPARE_ACCELERATION + norm(env.settings.gravity[()])))
+    margin = _SPARE_GAP + dt * (_SPARE_TRAVEL * speed + dt * (_SPARE_ACCELERATION + norm(env.world.gravity)))
     height = offset @ a.axes[:, 2]
     with when(where(a.is_plane, height, norm(offset) - a.record.bound) - b.record.bound < margin):
         turn = np.abs(a.axes.T @ b.axes)
@@ -60,8 +59,8 @@ def _test_pair(env: Env, pair: Scalar) -> None:
             separation = Separation(a, b, reach)
             with when(separation.gap.get() < reach):
                 entry = env.plan.found.update("add", (), 1)
-                env.fail_if(entry >= env.features.contact.capacity, Failure.TOO_MANY_CONTACTS)
-                with when(entry < env.features.contact.capacity):
+                env.fail_if(entry >= env.count("contacts"), Failure.TOO_MANY_CONTACTS)
+                with when(entry < env.count("contacts")):
                     env.plan.found_pair[entry], scratch.found_margin[entry] = pair, margin
                     scratch.found_nearest[entry] = array([separation.normal.get(), *separation.nearest.get()])
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
+from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import (
     IDENTITY,
     clamp,
@@ -25,11 +25,13 @@ from pliant._trace.maths import (
     where,
     zeros,
 )
-from pliant.solvers.model.environment import Env, Phase
+from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Loop, Phase, Reduction, Stage
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact.convex import hull
 from pliant.solvers.rigid.joint_forces import System
+from pliant.solvers.rigid.kinematics import chain_dof
 
 # A damper is the mass that it acts on, over one of these times [s]. A load of a × mass gives way at a × time.
 NORMAL_TIME = 4e-6
@@ -44,15 +46,15 @@ _MAX_GRIP_ROUNDS = 40
 
 def touching(env: Env) -> Scalar:
     """How many pairs have contact points in this step."""
-    return minimum(env.plan.found[()], env.features.contact.capacity)
+    return minimum(env.plan.found[()], env.count("contacts"))
 
 
 def before_solve(features: Features) -> list[Phase]:
-    return [Phase(_prepare, touching, waits=False)] if features.contact.pairs else []
+    return [Phase(_prepare, touching, waits=False)] if features.rigid_contact else []
 
 
 def after_solve(features: Features) -> list[Phase]:
-    return [Phase(_record_reaction, features.links)] if features.contact.pairs else []
+    return [Phase(_record_reaction, "links")] if features.rigid_contact else []
 
 
 class _Pair:
@@ -63,7 +65,7 @@ class _Pair:
         a, b = hull(env, first), hull(env, second)
         self.env, self.slot, self.links = env, slot, (a.link, b.link)
         self.origin, self.normal = constant(env.scratch.hull_frame[second, 3]), env.scratch.contact_normal[slot]
-        self.friction = maximum(env.settings.friction[a.owner], env.settings.friction[b.owner])
+        self.friction = maximum(env.friction(a.owner), env.friction(b.owner))
 
     def columns(self) -> Iterator[tuple[Scalar, Array]]:
         """A run-time loop over the dofs that move one shape but not the other, with the twist that each gives."""
@@ -71,7 +73,7 @@ class _Pair:
         first, second = (env.link(link).depth - self._shared for link in self.links)
         for k in loop(first + second):
             link = where(k < first, *self.links)
-            dof = env.constants.array("chains", env.features.depth)[link, self._shared + where(k < first, k, k - first)]
+            dof = chain_dof(env, link, self._shared + where(k < first, k, k - first))
             twist = env.scratch.jacobian[link, dof]
             linear = spatial.point_velocity(twist, self.origin - env.scratch.pose[link][:3])
             yield dof, spatial.join(linear, twist[3:]) * where(k < first, -1.0, 1.0)
@@ -172,10 +174,10 @@ def _prepare(env: Env, slot: Scalar) -> None:
 
 
 def apply(env: Env, system: System, with_hessian: bool) -> None:
-    """Adds the forces at Δ = `scratch.solution`."""
+    """Adds the forces at Δ = `scratch.change`."""
     for pair in _pairs(env):
         wrench, packed = Variable(zeros(6)), Variable(zeros(21))
-        for point in pair.points(pair.twist(env.scratch.solution, held=True)):
+        for point in pair.points(pair.twist(env.scratch.change, held=True)):
             wrench.add(point.wrench())
             if with_hessian:
                 packed.add(spatial.pack(point.damping()))
@@ -189,29 +191,30 @@ def apply(env: Env, system: System, with_hessian: bool) -> None:
                         system.stiffen(i, j, other @ response)
 
 
-def grip_rounds(env: Env) -> Iterator[None]:
-    """Repeats the caller's solve until the grips agree with the normal forces. Without contact, it runs once."""
-    if not env.features.contact.pairs:
-        yield
-        return
-    for round_ in repeat(_MAX_GRIP_ROUNDS * (5 if env.features.double else 1)):
-        yield
-        unsettled = Variable(False)
-        for pair in _pairs(env):
-            error, total = Variable(0.0), Variable(0.0)
-            for point in pair.points(pair.twist(env.scratch.solution)):
-                grip = pair.friction * point.load
-                error.add(abs(minimum(grip, point.needed_grip) - minimum(point.grip, point.needed_grip)))
-                total.add(grip)
-                _adjust_grip(env, point, grip, round_)
-            unsettled.set(unsettled.get() | (error.get() > 3 * env.features.epsilon**0.5 * total.get()))
-        stop_if(~unsettled.get())
+def until_grips_settle(features: Features, solve: Phase) -> Stage:
+    """Repeats a solve until the grips agree with the normal forces. Without contact, it runs once."""
+    if not features.rigid_contact:
+        return [solve]
+    adjust = Reduction(_adjust_grips, touching, into="grips_unsettled", combine="max")
+    rounds = _MAX_GRIP_ROUNDS * (5 if features.double else 1)
+    return [Loop([solve, adjust], rounds, done=lambda env: env.scratch.grips_unsettled[()] == 0)]
 
 
-def _adjust_grip(env: Env, point: _Point, wanted: Scalar, round_: Scalar) -> None:
+def _adjust_grips(env: Env, slot: Scalar) -> Scalar:
+    """Returns 1 if a pair's grips were still off, and else 0."""
+    pair, error, total = _Pair(env, slot), Variable(0.0), Variable(0.0)
+    for point in pair.points(pair.twist(env.scratch.change)):
+        grip = pair.friction * point.load
+        error.add(abs(minimum(grip, point.needed_grip) - minimum(point.grip, point.needed_grip)))
+        total.add(grip)
+        _adjust_grip(env, point, grip)
+    return where(error.get() > 3 * env.features.epsilon**0.5 * total.get(), 1.0, 0.0)
+
+
+def _adjust_grip(env: Env, point: _Point, wanted: Scalar) -> None:
     """Friction that unloads its own point makes the grip swing. Aitken's rule shortens the steps until it settles."""
     error, (last_error, last_part) = wanted - point.grip, env.scratch.contact_relaxation[point.place]
-    shrinking = (round_ > 1) & (last_error * (last_error - error) > 0)
+    shrinking = (env.round > 1) & (last_error * (last_error - error) > 0)
     part = where(shrinking, clamp(last_part * last_error / where(shrinking, last_error - error, 1.0), 0.1, 1.0), 1.0)
     env.scratch.contact_relaxation[point.place] = [error, part]
     env.scratch.contact_grip[point.place] = wanted - (1 - part) * error
@@ -219,12 +222,12 @@ def _adjust_grip(env: Env, point: _Point, wanted: Scalar, round_: Scalar) -> Non
 
 def complete_derivative(env: Env, matrix: Any) -> None:
     """Turns the lower triangle of the Hessian into the transposed derivative of the residual, in which grips vary."""
-    for i in loop(env.features.dofs):
+    for i in loop(env.count("dofs")):
         for j in loop(i):
             matrix[j, i] = matrix[i, j]
     for pair in _pairs(env):
         total = Variable(zeros(6, 6))
-        for point in pair.points(pair.twist(env.scratch.solution)):
+        for point in pair.points(pair.twist(env.scratch.change)):
             total.add(point.grip_damping())
         damping = total.get() * env.substep()
         for i, column in pair.columns():

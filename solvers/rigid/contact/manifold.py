@@ -10,8 +10,7 @@ from enum import IntEnum
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, cross, largest, maximum, norm, sign, unit, where, zeros
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.hulls import POINTS
-from pliant.solvers.model.records import UNLIMITED
+from pliant.solvers.model.records import POINTS, UNLIMITED
 from pliant.solvers.rigid.contact.convex import Convex
 
 UPRIGHT = 1e-2  # rad: a cylinder tilted by less than this stands on its cap, not on a point of its rim
@@ -111,9 +110,8 @@ def build(env: Env, slot: Scalar, found: Array, margin: Scalar) -> None:
     for index in repeat(POINTS):
         choice.begin(index)
         _offer_vertices(choice, a, b, normal, Kind.FIRST_FACE)
-        if env.features.contact.solid_pairs:
-            _offer_vertices(choice, b, a, -normal, Kind.SECOND_FACE)
-            _offer_crossings(choice, a, b, normal)
+        _offer_vertices(choice, b, a, -normal, Kind.SECOND_FACE)
+        _offer_crossings(choice, a, b, normal)
         stop_if(env.plan.contact_points[slot] == index)
 
 

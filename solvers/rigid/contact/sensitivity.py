@@ -1,6 +1,6 @@
 """How a pair's normal, points and gaps change as its links move: the gradient of what the frozen search found.
 
-Changes are first-order, and built on `tangent`, so they are zero in value and exist only in adjoint kernels.
+Changes are first-order, and built on `tangent`, so they are zero in value and are only ever reversed.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ class _Side:
         self.carried_normal = cross(self._turn, normal)
         self.curvature = (IDENTITY - np.outer(normal, normal)) * record.radius
         self._axis, self._center, self._spin = zeros(3), zeros(3), zeros(3)
-        if env.features.contact.cylinders:
+        if env.features.cylinders:
             frame = constant(env.scratch.hull_frame[index])
             self._axis, self._center = frame[:3, 2], frame[3] - origin
             across = cross(self._axis, normal)
@@ -46,16 +46,19 @@ class _Side:
 
 def attach(env: Env, slot: Scalar) -> None:
     scratch, plan = env.scratch, env.plan
+    # What is stored back has the value that was read.
+    normals, arms, gaps = (getattr(scratch, f"contact_{name}").but(settled=True) for name in ("normal", "arm", "gap"))
     first, second, _ = env.constants.array("hull_pairs", 3)[plan.contact_pair[slot]]
-    normal, origin = constant(scratch.contact_normal[slot]), constant(scratch.hull_frame[second, 3])
+    normal, origin = constant(normals[slot]), constant(scratch.hull_frame[second, 3])
     a, b = _Side(env, first, origin, normal), _Side(env, second, origin, normal)
-    face, rolled = plan.contact_face[slot], _rolled_normal(env, slot, a, b, normal)
+    first_point = constant(arms[slot, 0]), constant(gaps[slot, 0])
+    face, rolled = plan.contact_face[slot], _rolled_normal(env, slot, a, b, normal, *first_point)
     swing = where(face == 0, a.carried_normal, where(face == 1, b.carried_normal, rolled))
-    scratch.contact_normal[slot] = normal + swing
+    normals[slot] = normal + swing
 
     for index in loop(plan.contact_points[slot]):
         place, kind = (slot, index), plan.contact_kind[slot, index]
-        arm, gap = constant(scratch.contact_arm[place]), constant(scratch.contact_gap[place])
+        arm, gap = constant(arms[place]), constant(gaps[place])
         u, v = constant(scratch.contact_guides[place])
         on_a = arm - normal * gap
         move_b = b.carried(arm) + b.rolled(arm, swing, -1)
@@ -68,13 +71,12 @@ def attach(env: Env, slot: Scalar) -> None:
         slide = where(
             kind == Kind.EDGES, along_edge, where(kind == Kind.SECOND_FACE, normal * widening - mismatch, 0.0)
         )
-        scratch.contact_arm[place], scratch.contact_gap[place] = arm + move_b + slide, gap + widening
+        arms[place], gaps[place] = arm + move_b + slide, gap + widening
 
 
-def _rolled_normal(env: Env, slot: Scalar, a: _Side, b: _Side, normal: Array) -> Array:
+def _rolled_normal(env: Env, slot: Scalar, a: _Side, b: _Side, normal: Array, arm: Array, gap: Scalar) -> Array:
     """The change of a normal that no face fixes. It keeps the nearest points of two curved surfaces in line."""
     scratch, size = env.scratch, b.record.bound
-    arm, gap = constant(scratch.contact_arm[slot, 0]), constant(scratch.contact_gap[slot, 0])
     pull = b.carried(arm) - a.carried(arm - normal * gap)
     total = zeros(3, 3)
     for side, edge in zip((a, b), constant(scratch.contact_edges[slot]), strict=True):

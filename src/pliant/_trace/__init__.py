@@ -1,13 +1,17 @@
 """Turns plain Python into Taichi kernels, and into their adjoints.
 
-Physics is written once, on symbolic scalars held in NumPy object arrays. Running it records a graph (`values`,
-`control`, `memory`); `reverse` derives the adjoint of a recording, and `kernel` hands either to Taichi's compiler.
+Physics is written once, on symbolic scalars held in NumPy object arrays. Running it records statements (`values`,
+`control`, `memory`), and `reverse` derives their adjoint. `verifier` refuses what a kernel would get wrong. The trace
+then goes to Taichi's compiler (`kernel`), to NumPy (`interpreter`) or to text (`printer`).
 """
 
 from pliant._trace.control import Variable, barrier, frozen, loop, parallel, reconverge, repeat, stop_if, teams, when
+from pliant._trace.derivatives import derivative
 from pliant._trace.kernel import Kernel
 from pliant._trace.memory import Memory, shared_memory
-from pliant._trace.reverse import backward, derivative
+from pliant._trace.reverse import backward
+from pliant._trace.source import TraceError
+from pliant._trace.table import Table
 from pliant._trace.values import Array, Scalar, Value
 
 __all__ = [
@@ -15,6 +19,8 @@ __all__ = [
     "Kernel",
     "Memory",
     "Scalar",
+    "Table",
+    "TraceError",
     "Value",
     "Variable",
     "backward",

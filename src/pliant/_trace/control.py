@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pliant._trace.values import Scalar, Value, convert, current_block, kind_of, new_block, record
+from pliant._trace.statements import new_block, refuse
+from pliant._trace.values import Scalar, Value, convert, kind_of, record, widened
 
 
 @contextmanager
@@ -35,6 +36,9 @@ def loop(start: Scalar, stop: Scalar = None, step: Scalar = 1) -> Iterator[Scala
     """`for i in loop(...)` is a serial run-time `range`, with a positive step."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = (widened(x, "int", "a loop's bound") for x in (start, stop, step))
+    if isinstance(step, int) and step < 1:
+        refuse(f"A loop's step must be above 0, but is {step}. Count up, and subtract the index from the end.")
     if isinstance(step, int) and step == 1:
         with nested("loop", (start, stop)) as index:
             yield index
@@ -44,8 +48,8 @@ def loop(start: Scalar, stop: Scalar = None, step: Scalar = 1) -> Iterator[Scala
 
 
 def repeat(limit: Scalar) -> Iterator[Scalar]:
-    """A frozen loop of at most `limit` rounds, which `stop_if` may end early."""
-    with nested("repeat", (0, limit)) as index:
+    """A loop of at most `limit` rounds, which `stop_if` may end early. Gradients do not enter it."""
+    with nested("repeat", (0, widened(limit, "int", "a loop's bound"))) as index:
         yield index
 
 
@@ -92,23 +96,20 @@ def reconverge() -> None:
 
 
 class Variable:
-    """A mutable scalar or array of scalars.
+    """A mutable scalar or array of scalars. Each keeps the kind that it starts with, so start reals from 0.0.
 
-    Gradients pass through one that inner blocks set or add to, and that is read only in the block that made it.
+    Gradients pass through it. They are refused where they would need a value that it held in an earlier round of a
+    loop, or would have to enter `frozen` or `repeat`.
     """
 
     def __init__(self, initial: Any, differentiable: bool = True) -> None:
         self._shape = np.shape(initial)
-        self._block = current_block()
         self._cells = []
         for x in np.asarray(initial, dtype=object).flat:
             self._cells.append(record("variable", (), kind_of(x), varies=differentiable and kind_of(x) == "real"))
         self.set(initial)
 
     def get(self) -> Any:
-        block = current_block()
-        if block is not self._block and block.differentiable and any(cell.varies for cell in self._cells):
-            raise RuntimeError("Read a differentiable Variable in the block that made it, or inside frozen().")
         values = [record("get", (cell,), cell.kind, varies=cell.varies) for cell in self._cells]
         return np.array(values, dtype=object).reshape(self._shape) if self._shape else values[0]
 
@@ -121,5 +122,7 @@ class Variable:
     def _write(self, op: str, value: Any) -> None:
         values = np.broadcast_to(np.asarray(value, dtype=object), self._shape)
         for cell, x in zip(self._cells, values.flat, strict=True):
+            if op == "increase" and cell.kind == "bool":
+                refuse("A Variable of truth values cannot be added to. Start it from 0, or set it with |.")
             if op == "set" or isinstance(x, Value) or x != 0:
-                record(op, (cell, convert(x, cell.kind)), varies=cell.varies)
+                record(op, (cell, widened(x, cell.kind, "this Variable")), varies=cell.varies)

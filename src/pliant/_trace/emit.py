@@ -1,6 +1,8 @@
-"""Writes a recording into Taichi's syntax tree. It, `kernel` and `program` use Taichi's private interface."""
+"""Writes a trace into Taichi's syntax tree. It, `kernel` and `program` use Taichi's private interface."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +10,11 @@ import taichi as ti
 from taichi._lib import core
 
 from pliant._trace import access
-from pliant._trace.values import Block, Scalar, Value, convert, kind_of
+from pliant._trace.statements import MEMORY_WRITES, Block
+from pliant._trace.values import Scalar, Value, convert, kind_of
 
 _LLVM_TYPES = {ti.i32: "i32", ti.i64: "i64", ti.f32: "float", ti.f64: "double"}
-_ACCESSES = ("store", "add_to", "atomic_add", "fetch", "prefetch")
-_EFFECTS = (*_ACCESSES, "barrier", "reconverge")
+_ACCESSES = ("load", *MEMORY_WRITES, "prefetch")
 _RENAMED = {
     **{name: f"cmp_{name}" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{name: f"bit_{name}" for name in ("and", "or", "shl")},
@@ -20,33 +22,6 @@ _RENAMED = {
     "not": "logic_not",
     "quotient": "div",
 }
-
-
-def live_statements(root: Block) -> set[Value]:
-    """The statements that some write to memory depends on."""
-    needs: dict[Value, list[Value]] = {}
-    pending: list[Value] = []
-
-    def scan(block: Block, owners: list[Value]) -> None:
-        for statement in block.statements:
-            needs[statement] = [a for a in statement.args if isinstance(a, Value)] + owners[-1:]
-            if statement.op in _EFFECTS:
-                pending.append(statement)
-            elif statement.op in ("set", "increase"):
-                needs[statement.args[0]].append(statement)
-            elif statement.op == "stop_if":
-                needs[next(owner for owner in reversed(owners) if owner.op == "repeat")].append(statement)
-            elif statement.body is not None:
-                scan(statement.body, [*owners, statement])
-
-    scan(root, [])
-    live: set[Value] = set()
-    while pending:
-        statement = pending.pop()
-        if statement not in live:
-            live.add(statement)
-            pending += needs.get(statement, ())
-    return live
 
 
 class Emitter:
@@ -58,7 +33,7 @@ class Emitter:
         self.expressions: dict[Value, Any] = {}
         self._prologue = Block(None)
         self._numbers: dict[Value, int] = {}
-        self._bitcode = access.bitcode(on_gpu=ti.lang.impl.current_cfg().arch == ti.cuda)
+        self._bitcode = access.bitcode("cuda" if ti.lang.impl.current_cfg().arch == ti.cuda else sys.platform)
         self._calls = hashlib.sha256(self._bitcode.read_bytes())
         self.types = {"bool": ti.u1, "int": ti.i32, "long": ti.i64, "real": real}
         self.where = core.DebugInfo("")
@@ -74,10 +49,8 @@ class Emitter:
         for statement in root.statements:
             if statement.op == "teams":
                 self._statement(statement)
-            elif statement.body is None and statement.op not in (*_EFFECTS, "load", "variable"):
+            else:
                 self._prologue.statements.append(statement)
-            elif statement in self.live:
-                raise RuntimeError(f"A kernel's {statement.op!r} must lie inside a `teams` or `parallel` loop.")
 
     def block(self, block: Block) -> None:
         for statement in block.statements:
@@ -89,7 +62,7 @@ class Emitter:
         self._numbers.setdefault(statement, len(self._numbers))
         if statement.body is not None:
             self._nested(statement, statement.body)
-        elif statement.op in (*_ACCESSES, "load"):
+        elif statement.op in _ACCESSES:
             (self._access_tensor if statement.args[0].op == "tensor" else self._access_shared)(statement)
         else:
             self._plain(statement)
@@ -153,7 +126,7 @@ class Emitter:
             value = value if op == "store" else self._checked(core.expr_add(place, value))
             self.builder.expr_assign(place, value, self.where)
         else:
-            name = statement.detail if op == "fetch" else "add"
+            name = values[1] if op == "fetch" else "add"
             atomic = getattr(core, f"expr_atomic_{_RENAMED.get(name, name)}")
             self.expressions[statement] = self._named(atomic(place, value))
 
@@ -170,8 +143,10 @@ class Emitter:
         value = self._operand(values[0] if values else convert(0, buffer.kind), buffer.kind)
         if op == "add_to":
             call("store", core.expr_add(call("load", value), value))
+        elif op == "load" and (statement.detail is None or statement.detail.constant) and not os.environ.get("NOINV"):
+            self.expressions[statement] = call("load_constant", value)
         else:
-            self.expressions[statement] = call({"fetch": statement.detail, "atomic_add": "add"}.get(op, op), value)
+            self.expressions[statement] = call(values[1] if op == "fetch" else op.removeprefix("atomic_"), value)
 
     def _call(self, kind: str, name: str, *variables: Any) -> None:
         """A function of the bitcode, which may write to its arguments."""
@@ -209,7 +184,7 @@ class Emitter:
             self.expressions[statement] = args[0][statement.args[1]]
         elif op in ("variable", "tangent"):
             self.expressions[statement] = self._named(self._operand({"real": 0.0, "bool": False}.get(kind, 0), kind))
-        elif op in ("get", "constant"):
+        elif op in ("get", "constant", "varying", "first_order"):
             self.expressions[statement] = self._named(args[0])
         elif op in ("cast", "bits"):
             cast = core.value_cast if op == "cast" else core.bits_cast

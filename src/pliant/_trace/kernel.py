@@ -11,11 +11,9 @@ from taichi._lib import core
 
 from pliant._errors import InputError
 from pliant._trace import program
-from pliant._trace.emit import Emitter, live_statements
-from pliant._trace.memory import Memory
-from pliant._trace.values import Value, new_block
+from pliant._trace.emit import Emitter
+from pliant._trace.trace import Argument, trace
 
-_KIND_OF_DTYPE = {torch.float32: "real", torch.float64: "real", torch.int32: "int", torch.int64: "long"}
 _OPTIONS = {
     # Tracing has already folded, merged and pruned, and LLVM does the rest. Taichi's passes take time quadratic in a
     # kernel's length, and the last two assume that threads do not talk through memory.
@@ -29,8 +27,6 @@ _OPTIONS = {
     "default_ip": ti.i32,
 }
 
-Argument = torch.Tensor | int | float
-
 
 class Kernel:
     """A kernel traced from `body`, which takes its arguments by name and opens `teams` or `parallel` loops.
@@ -41,7 +37,7 @@ class Kernel:
     """
 
     def __init__(self, name: str, body: Callable[..., None], fast_math: bool = True) -> None:
-        self.name, self._body, self._fast_math = name, body, fast_math
+        self.name, self.body, self._fast_math = name, body, fast_math
         self._program: Any = None
         self._kernel: Any = None
         self._compiled: Any = None
@@ -83,20 +79,16 @@ class Kernel:
         running.launch_kernel(self._compiled, context)
 
     def _compile(self, running: Any, arguments: Mapping[str, Argument]) -> None:
-        double = any(isinstance(a, torch.Tensor) and a.dtype == torch.float64 for a in arguments.values())
-        symbols = {name: _symbol(value) for name, value in arguments.items()}
-        with new_block() as root:
-            self._body(**{name: Memory(s) if s.op == "tensor" else s for name, s in symbols.items()})
-        live = live_statements(root)
-        used = {name: symbol for name, symbol in symbols.items() if symbol in live}
+        traced = trace(self.body, arguments)
+        used = {name: symbol for name, symbol in traced.symbols.items() if symbol in traced.live}
 
         def build(kernel: Any) -> None:
-            emitter = Emitter(kernel.ast_builder(), ti.f64 if double else ti.f32, live)
+            emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, traced.live)
             kernel.finalize_rets()
             for name, symbol in used.items():
                 emitter.declare(kernel, name, symbol)
             kernel.finalize_params()
-            emitter.kernel(root)
+            emitter.kernel(traced.root)
 
         self._on_gpu = program.device_type() == "cuda"
         self._kernel = running.create_kernel(build, self.name, core.AutodiffMode.NONE)
@@ -114,9 +106,3 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _symbol(value: Argument) -> Value:
-    if isinstance(value, torch.Tensor):
-        return Value("tensor", (), _KIND_OF_DTYPE[value.dtype])
-    return Value("argument", (), "int" if isinstance(value, int) else "real")

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pliant._trace.values import Array, Scalar, Value, apply, convert, is_varying, pure, select
+from pliant._trace.statements import recorder
+from pliant._trace.values import Array, Scalar, Value, apply, convert, pure, record, select
 
 IDENTITY = np.eye(3).astype(object)
 TINY = 1e-24  # keeps a squared length off zero; its root, and 1 / its root cubed, still fit float32
@@ -29,9 +30,20 @@ to_int = _elementwise(lambda x: convert(x, "int"), 1)
 to_long = _elementwise(lambda x: convert(x, "long"), 1)
 to_real = _elementwise(lambda x: convert(x, "real"), 1)
 
+
+def _marked(op: str, x: Scalar, otherwise: Scalar) -> Scalar:
+    if isinstance(x, Value):
+        if x.varies:
+            return pure(op, (x,), "real")
+        recorder.unmarked.add(x)
+    return otherwise
+
+
 # `constant` keeps a value and drops its gradient. `tangent` is zero and keeps the gradient: it is free going forward.
-constant = _elementwise(lambda x: pure("constant", (x,), x.kind) if is_varying(x) else x, 1)
-tangent = _elementwise(lambda x: pure("tangent", (x,), "real") if is_varying(x) else 0.0, 1)
+constant = _elementwise(lambda x: _marked("constant", x, x), 1)
+tangent = _elementwise(lambda x: _marked("tangent", x, 0.0), 1)
+# `varying` is a copy that carries a gradient even in a forward kernel, for `derivative` to take.
+varying = _elementwise(lambda x: record("varying", (convert(x, "real"),), "real", varies=True), 1)
 
 
 def bits(x: Value, kind: str) -> Scalar:
@@ -46,8 +58,8 @@ def is_finite(x: Value, double: bool) -> Scalar:
 
 
 def side_by_side(values: Array) -> Array:
-    """The same four reals, which a CPU then computes in one vector register. No gradient passes."""
-    vector = pure("side_by_side", tuple(convert(x, "real") for x in values), "none")
+    """The same four reals, which a CPU then computes in one vector register. `backward` refuses it."""
+    vector = pure("side_by_side", tuple(convert(x, "real") for x in values), "real")
     return array([pure("part", (vector, k), "real") for k in range(4)])
 
 

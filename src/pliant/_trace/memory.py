@@ -1,11 +1,11 @@
-"""Flat device memory, as traced code sees it. There are no bounds checks."""
+"""Flat device memory, as traced code sees it. Kernels check no bounds; the interpreter does."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pliant._trace.values import Scalar, Value, apply, convert, pure, record, split_constant
+from pliant._trace.values import Scalar, Value, apply, pure, record, split_constant, widened
 
 _MAX_OFFSET = 2**20
 MAX_ELEMENTS = 2**31 - 1 - _MAX_OFFSET  # Taichi's indices have 32 bits
@@ -19,6 +19,8 @@ class Memory:
         constant: Nothing writes it during the launch, so equal loads are merged.
         atomic: Threads may `add` to one element at once.
         adjoint: Holds the gradient of each element. Without it, the contents count as constants.
+        region: Names a part of the buffer that no other name overlaps, so that the verifier can tell them apart.
+        settled: A promise that the verifier cannot check: no write changes an element after it has been read.
     """
 
     buffer: Value
@@ -26,10 +28,14 @@ class Memory:
     constant: bool = False
     atomic: bool = False
     adjoint: Memory | None = None
+    region: str | None = None
+    settled: bool = False
 
-    def at(self, offset: Scalar) -> Memory:
+    def at(self, offset: Scalar, region: str | None = None) -> Memory:
         adjoint = None if self.adjoint is None else self.adjoint.at(offset)
-        return replace(self, offset=self.offset + offset, adjoint=adjoint)
+        return Memory(
+            self.buffer, self.offset + offset, self.constant, self.atomic, adjoint, region or self.region, self.settled
+        )
 
     def but(self, **changes: Any) -> Memory:
         return replace(self, **changes)
@@ -49,8 +55,7 @@ class Memory:
     def update(self, op: str, index: Scalar, value: Scalar) -> Scalar:
         """Applies "add", "min", "max" or "or" to an integer element, and returns what it held before."""
         if self.atomic:
-            arguments = (self.buffer, _address(self.offset + index), 0, convert(value, self.buffer.kind))
-            return record("fetch", arguments, self.buffer.kind, op)
+            return self._access("fetch", index, value, op)
         before = self[index]
         self[index] = apply(op, before, value)
         return before
@@ -59,16 +64,17 @@ class Memory:
         """Starts a tensor's element on its way to a GPU's cache, without waiting for it."""
         record("prefetch", (self.buffer, _address(self.offset + index), 0), self.buffer.kind)
 
-    def _access(self, op: str, index: Scalar, *value: Scalar) -> Value:
-        adjoint = self.adjoint
+    def _access(self, op: str, index: Scalar, value: Scalar = None, *more: str) -> Value:
+        """Its arguments are the buffer, the address, the adjoint's address and what is written; its detail is self."""
+        adjoint, kind = self.adjoint, self.buffer.kind
         places = (self.buffer, _address(self.offset + index), 0 if adjoint is None else adjoint.offset + index)
-        values = (convert(x, self.buffer.kind) for x in value)
-        detail = None if adjoint is None else replace(adjoint, offset=0)
-        return record(op, (*places, *values), self.buffer.kind, detail, varies=adjoint is not None)
+        written = () if op == "load" else (widened(value, kind, "an element of this memory"), *more)
+        return record(op, (*places, *written), kind, self, varies=adjoint is not None)
 
 
 def _address(index: Scalar) -> Scalar:
     """Taichi's sums may wrap, so LLVM works out each address anew. A bounded base lets it share one among many."""
+    index = widened(index, "int", "an index")
     base, constant = split_constant(index)
     if base is None or not 0 <= constant <= _MAX_OFFSET:
         return index

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -104,12 +105,14 @@ def steps_per_frame(scene: "Scene", fps: float) -> int:
 
 def _read_state(path: Path, scene: "Scene") -> "State":
     from pliant.engine.output.outputs import kind_of
-    from pliant.engine.states.saving import check_same_scene
+    from pliant.engine.states.same_scene import check_same_scene
 
     if kind_of(path) == "recording":
         raise InputError(f"{path}: a run cannot go on from a recording. Write a state, with --out FILE.state.")
     state: State = pliant.State.read(path)
-    check_same_scene(state, scene.to_dict())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # restoring it will warn
+        check_same_scene(state, scene)
     return state
 
 

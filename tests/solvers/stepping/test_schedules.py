@@ -1,16 +1,16 @@
-"""Every schedule against the oracle and against each other; and the five properties of the forward path."""
+"""The schedules against each other, and what makes the forward path quick."""
 
 import numpy as np
 import oracle
 import pytest
 import torch
+from optimisations_bench import WITHOUT
 from scenery import ELASTIC, WATER, box, rigid, scene, soft
 
 import pliant
-from pliant._trace import kernel as tracer
-from pliant.engine.simulation import Options, Simulation
+from pliant._trace import trace as tracer
 from pliant.materials import deformation
-from pliant.solvers.model.features import Optimisations
+from pliant.solvers.model.phases import ParticlePhase
 from pliant.solvers.stepping import kernels, stages
 
 SCHEDULES = ["per_environment", "chunked"]
@@ -34,7 +34,7 @@ def test_a_schedule_agrees_with_the_oracle(name, schedule):
     start = sim["bar"].positions
     velocity = torch.stack([start[..., 1] * 9, start[..., 0].sin() * 3, start[..., 0] * 2 - 0.3], -1)
     sim["bar"].set_velocities(velocity)
-    gradient = sim["bar"]._C.read(sim._batch.state)
+    gradient = sim["bar"]._field("C").read(sim._batch.state)
     sim.step(10)
     inputs = [tensor[0].double().cpu().numpy() for tensor in (start, velocity, gradient, sim["bar"].masses[:, 0])]
     expected = oracle.simulate(MATERIALS[name], *inputs, 0.0025, (-0.1, -0.1, 0), 0.01, 4e-4, 50, (0, 0, -9.81), floor)
@@ -98,30 +98,31 @@ def test_idle_capacity_changes_neither_the_result_nor_a_cpus_schedule(device):
     assert torch.equal(*ends) and sim["above"].center_of_mass[0, 2] < 0.076
 
 
-def falling(name, **optimisations):
+def falling(name):
     cube = soft(box(0.03), [0.001, 0.002, 0.017], MATERIALS[name], velocity=[0.2, 0, -0.5])
-    return Simulation(scene({"cube": cube}, substeps=5), Options(optimisations=Optimisations(**optimisations)))
+    return scene({"cube": cube}, substeps=5).build()
 
 
 @pytest.mark.parametrize(
     ("name", "switch"), [("von_mises", "fuse_svd"), ("corotated", "skip_svd"), ("liquid", "dirty_list")]
 )
 def test_an_optimisation_does_not_change_the_result(name, switch):
-    sims = falling(name), falling(name, **{switch: False})
-    for sim in sims:
-        sim.step(10)
-    torch.testing.assert_close(*(sim["cube"].positions for sim in sims), rtol=0, atol=2e-6)
+    sim = falling(name)
+    sim.step(10)
+    with WITHOUT[switch]():
+        plain = falling(name)
+        plain.step(10)
+        assert kernels.compiled_count() == 1
+    torch.testing.assert_close(sim["cube"].positions, plain["cube"].positions, rtol=0, atol=2e-6)
 
 
-def test_property_1_one_pass_updates_f_and_scatters():
-    def passes(sim):
-        return sum(isinstance(phase, stages.ParticlePhase) for phase in stages.substep(sim._batch.features))
-
-    assert (passes(falling("von_mises")), passes(falling("von_mises", fuse_svd=False))) == (2, 3)
+def test_one_pass_does_the_f_update_and_p2g():
+    stage = stages.substep(falling("von_mises")._batch.features)
+    assert [phase for phase in stage if isinstance(phase, ParticlePhase)] == [stages.P2G, stages.G2P]
 
 
 @pytest.mark.parametrize("name", MATERIALS)
-def test_property_2_only_a_material_that_needs_the_svd_compiles_it(name, monkeypatch):
+def test_only_a_material_that_needs_the_svd_compiles_it(name, monkeypatch):
     calls, eigen = [], deformation._eigen
     monkeypatch.setattr(deformation, "_eigen", lambda *args: calls.append(1) or eigen(*args))
     monkeypatch.setattr(kernels, "_cache", {})
@@ -131,7 +132,7 @@ def test_property_2_only_a_material_that_needs_the_svd_compiles_it(name, monkeyp
     assert len(calls) == (name == "von_mises")
 
 
-def test_property_3_only_touched_nodes_are_cleared():
+def test_only_touched_nodes_are_cleared():
     sim = falling("corotated")
     values = sim._batch.stepper.tensors["grid_values"]
     values[-1] = 7  # a corner that nothing touches
@@ -140,14 +141,14 @@ def test_property_3_only_touched_nodes_are_cleared():
 
 
 @pytest.mark.parametrize(("options", "reads"), [({}, 6), ({"check_every": 30}, 2), ({"on_failure": "flag"}, 0)])
-def test_property_4_the_host_reads_the_flags_rarely(options, reads):
+def test_the_host_reads_the_flags_rarely(options, reads):
     sim = falling("corotated").scene.build(**options)
     sim.step(12)
     assert sim._watch.looks == reads
 
 
 @pytest.mark.gpu
-def test_property_4_a_controlled_step_never_waits_for_the_device():
+def test_a_controlled_step_never_waits_for_the_device():
     sim = pliant.scenes.load("grasp").build(8, on_failure="flag")
     mask = torch.arange(8, device="cuda") < 2
     for mode in ("default", "error"):
@@ -161,7 +162,7 @@ def test_property_4_a_controlled_step_never_waits_for_the_device():
     assert sim.time.tolist() == pytest.approx([0, 0] + [0.02] * 6)
 
 
-def test_property_5_there_is_one_grid_and_no_gradient_buffer():
+def test_there_is_one_grid_and_no_gradient_buffer():
     sim = falling("corotated")
     tensors = sim._batch.stepper.all_tensors
     assert tensors["grid_values"].numel() == 4 * np.prod(sim.info()["grid_nodes"])

@@ -1,11 +1,13 @@
-"""How many substeps an environment takes in this step, and the units of its fixed-point sums."""
+"""The CFL condition, which sets an environment's substeps in this step; and the units of its fixed-point sums.
+
+A substep h must let no wave cross a cell (`Material.stable_substep`), and nothing travel far: h |v| ≤ 0.35 Δx.
+"""
 
 from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import clamp, every, largest, maximum, minimum, norm, sqrt, to_int, where
-from pliant.materials import Deformation, Material
+from pliant.materials import Material
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.features import MAX_SUBSTEPS
-from pliant.solvers.model.records import UNLIMITED, Failure, Form
+from pliant.solvers.model.records import MAX_SUBSTEPS, UNLIMITED, Failure, Form
 from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist
@@ -21,9 +23,9 @@ def begin(env: Env, _: Scalar) -> None:
     """Sets the count from the materials alone; or to zero, which skips the step, if the environment has failed."""
     features, world = env.features, env.world
     shortest = Variable(UNLIMITED)
-    if features.bodies:
-        for index in loop(features.bodies):
-            limit = SoftBody(env, index).by_law(lambda material: material.stable_substep(world.cell_size), 0.0)
+    if features.soft:
+        for index in loop(env.count("bodies")):
+            limit = SoftBody(env, index).by_material(lambda material: material.stable_substep(world.cell_size), 0.0)
             env.fail_if(~env.finite([limit]) | (limit <= 0), Failure.TOO_STIFF)
             shortest.set(minimum(shortest.get(), limit))
         _choose_mass_units(env)
@@ -35,14 +37,12 @@ def begin(env: Env, _: Scalar) -> None:
 
 
 def allow_for_particle(env: Env, body: SoftBody, slot: Scalar) -> None:
-    particle = env.before.particle(slot)
-    _allow_for(env, norm(particle.v[()]))
+    _allow_for(env, norm(body.before(slot).v[()]))
 
-    def needed(material: Material) -> Scalar:
-        stiffening = minimum(material.stiffening(Deformation(particle.F[()], env.features.epsilon)), _MAX_STIFFENING)
-        return env.world.dt * sqrt(stiffening) / material.stable_substep(env.world.cell_size)
+    def needed(material: Material, stiffening: Scalar) -> Scalar:
+        return env.world.dt * sqrt(minimum(stiffening, _MAX_STIFFENING)) / material.stable_substep(env.world.cell_size)
 
-    _at_least(env, body.by_law(needed, 0.0) / _DEFORMED_MARGIN)
+    _at_least(env, body.stiffening(slot, needed) / _DEFORMED_MARGIN)
 
 
 def allow_for_shape(env: Env, index: Scalar) -> None:
@@ -58,13 +58,14 @@ def allow_for_shape(env: Env, index: Scalar) -> None:
 
 
 def allow_for_emitter(env: Env, index: Scalar) -> None:
-    with when(env.settings.emitting[index] > 0):
-        _allow_for(env, env.settings.nozzle_speed[index])
+    emitter = env.record("emitters", index)
+    with when(emitter.emitting > 0):
+        _allow_for(env, emitter.speed)
 
 
 def _allow_for(env: Env, speed: Scalar) -> None:
     world = env.world
-    _at_least(env, (speed + norm(env.settings.gravity[()]) * world.dt) * world.dt / (_TRAVEL * world.cell_size))
+    _at_least(env, (speed + norm(world.gravity) * world.dt) * world.dt / (_TRAVEL * world.cell_size))
 
 
 def _at_least(env: Env, needed: Scalar) -> None:
@@ -78,17 +79,17 @@ def _round_up(x: Scalar) -> Scalar:
 
 
 def _choose_mass_units(env: Env) -> None:
-    """One unit for each field, as fine as its heaviest particle and node allow; and a last one for the links."""
-    if not env.grid.storage.fixed_point:
+    """One unit for each field, as fine as its heaviest particle and node allow; and one for the links."""
+    if not env.grid.encoding.fixed_point:
         return
     heaviest = Variable(0.0)
-    for field in loop(env.features.fields):
+    for field in loop(env.count("fields")):
         reference = Variable(0.0)
-        for index in loop(env.features.bodies):
+        for index in loop(env.count("bodies")):
             body = SoftBody(env, index)
             crowded = _CROWDING * env.world.cell_size**3 / 2**8
             with when(body.field == field):
                 reference.set(largest([reference.get(), body.mass, body.density * crowded]))
-        env.scratch.mass_unit[field] = reference.get() * 2.0**-env.grid.storage.fraction_bits
+        env.scratch.mass_unit[field] = reference.get() * 2.0**-env.grid.encoding.fraction_bits
         heaviest.set(maximum(heaviest.get(), reference.get()))
-    env.scratch.mass_unit[env.features.fields] = heaviest.get() * 2.0**-36
+    env.scratch.link_mass_unit[()] = heaviest.get() * 2.0**-36

@@ -7,21 +7,26 @@ import numpy as np
 import torch
 
 from pliant._errors import InputError, SimulationError
-from pliant.engine.assembly.assembly import assemble
-from pliant.engine.description.atoms import MAX_ATOMS, Contents, read_atoms
+from pliant.engine.assembly.atoms import Contents
+from pliant.engine.description.atoms import MAX_ATOMS
+from pliant.engine.description.scene import SceneDescription
 from pliant.engine.running.randomize import Seed
-from pliant.engine.scene import Scene
-from pliant.engine.simulation import Options, Simulation, check_step_count
-from pliant.engine.states.saving import check_same_scene, checked_state
+from pliant.engine.simulation import Options, Simulation
+from pliant.engine.states.same_scene import check_same_scene, checked_state
 from pliant.engine.states.state import State
-from pliant.engine.tensors.values import Columns, Envs, Values, as_tensor, selection
-from pliant.solvers.model.layout import Layout
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import Envs, Values, as_tensor, selection
+from pliant.solvers.model.layout import Layout, Placement
 from pliant.solvers.molecular.three_body import Dynamics, DynamicsState, Result
 from pliant.solvers.molecular.three_body.dynamics import MAX_TRAVEL
 from pliant.solvers.molecular.three_body.elements import symbol
 from pliant.solvers.molecular.three_body.stillinger_weber import fitted_silicon
 from pliant.solvers.runtime.arrays import check_finite
+from pliant.solvers.runtime.autograd import outlasting_inference, recording
 from pliant.solvers.runtime.device import runtime
+
+# By the name in a state of version 1: the array of `AtomBatch.layout`, in its order.
+_FORMAT = {"state/steps": "steps", "state/failure": "failure", "state/noise": "noise", "state/x": "x", "state/v": "v"}
 
 
 class AtomBatch:
@@ -34,12 +39,15 @@ class AtomBatch:
             pbc=contents.pbc, dt=dt, temperature=entity.temperature, damping_time=entity.damping_time,
             masses=contents.masses,
         )  # fmt: skip
-        self.layout = Layout(steps=(), failure=(), noise=(), x=(n, 3), v=(n, 3))  # state files use these names
+        self.layout = Placement(
+            Layout("atoms", {"steps": (), "failure": (), "noise": (), "x": (n, 3), "v": (n, 3)}), {}
+        )
         self.n_envs, self._requires_grad, self._positions = options.n_envs, options.requires_grad, contents.positions
         self.seed(options.seed, 0)
         self.state = self._initial
         self._unpacked: tuple[torch.Tensor, DynamicsState] | None = None
 
+    @outlasting_inference
     def seed(self, seed: Seed, first_env: int) -> None:
         kept = [env for env, own in enumerate(seed) if own is None] if isinstance(seed, Sequence) else []
         first = self.dynamics.start(self._positions, self.n_envs, [s or 0 for s in seed] if kept else seed, first_env)
@@ -52,11 +60,12 @@ class AtomBatch:
     def current(self) -> DynamicsState:
         """Kept from step to step, because `Dynamics` remembers the forces at these very positions."""
         if self._unpacked is None or self._unpacked[0] is not self.state:
-            with torch.enable_grad():  # a first read under no_grad must not cut later steps off from their gradients
+            with recording():  # a first read under no_grad must not cut later steps off from their gradients
                 x, v, noise, failure = (self.layout.view(self.state, name) for name in ("x", "v", "noise", "failure"))
             self._unpacked = self.state, DynamicsState(x, v, noise.detach().long(), failure != 0)
         return self._unpacked[1]
 
+    @outlasting_inference
     def step(self) -> None:
         later = self.dynamics.step(self.current)
         self.state = _packed(self.layout.view(self.state, "steps").detach() + ~later.failed, later)
@@ -65,10 +74,9 @@ class AtomBatch:
     def write_state(self, columns: Columns, value: Values, envs: Envs, what: str) -> None:
         tensor, keep = as_tensor(value, what, torch.float64), self._requires_grad and torch.is_grad_enabled()
         check_finite(tensor, what)
-        with torch.enable_grad():  # a write under no_grad must not cut the other columns off from their gradients
-            rows = self.state.clone()
-            columns.write(rows, tensor if keep else tensor.detach(), selection(envs, self.n_envs), what)
-        self.state = rows
+        given, chosen = tensor if keep else tensor.detach(), selection(envs, self.n_envs)
+        with recording():  # a write under no_grad must not cut the other columns off from their gradients
+            self.state = columns.written(self.state, given, chosen, what)
 
     def write_rows(self, rows: torch.Tensor, envs: Envs) -> None:
         self.write_state(Columns(slice(None), (self.layout.size,)), rows, envs, "The state")
@@ -171,22 +179,19 @@ class AtomGroup:
 
 
 class AtomSimulation(Simulation):
-    """Each environment draws thermal velocities and noise of its own from the seed. `time` is in fs.
+    """Each environment draws thermal velocities and noise of its own from the seed. `time` is in fs."""
 
-    It shares the interface of `Simulation`, and none of its solver.
-    """
-
-    def __init__(self, scene: Scene, options: Options) -> None:
-        self.scene, self.n_envs, self._options = scene, options.n_envs, options
-        self._assembly = assemble(scene)
-        contents = read_atoms(self._assembly)
+    @outlasting_inference
+    def __init__(self, scene: SceneDescription, options: Options) -> None:
+        super().__init__(scene, options)
+        contents = self._assembly.atoms
         if (count := self.n_envs * len(contents.numbers)) > MAX_ATOMS:
             message = f"{self.n_envs:,} environments have {count:,} atoms, past the limit of {MAX_ATOMS:,}. Use fewer."
             raise InputError(message)
         self._atoms = batch = AtomBatch(contents, scene.dt, options)
-        self._named = {f"state/{key}": Columns.of(batch.layout, key) for key in batch.layout.shapes}
+        self._named = {key: Columns.of(batch.layout, name) for key, name in _FORMAT.items()}
         self._description = scene.to_dict()
-        self._entities = {contents.name: AtomGroup(contents, batch)}
+        self._entities[contents.name] = AtomGroup(contents, batch)
 
     @property
     def time(self) -> torch.Tensor:
@@ -201,22 +206,15 @@ class AtomSimulation(Simulation):
         return 1
 
     def info(self) -> dict[str, Any]:
-        return {
-            "device": runtime().device.type,
-            "device_name": runtime().name,
+        return super().info() | {
             "precision": "f64",
             "schedule": "atoms",
             "backend": self._atoms.dynamics.evaluator.backend.selected,
-            "n_envs": self.n_envs,
-            "dt": self.scene.dt,
-            "substeps": 1,
             "n_particles": len(self._atoms.dynamics.masses),
-            "requires_grad": self._options.requires_grad,
         }
 
-    def step(self, n: int = 1) -> None:
-        check_step_count(n)
-        for _ in range(n):
+    def _advance(self, steps: int) -> None:
+        for _ in range(steps):
             self._atoms.step()
             if self._options.on_failure == "raise":  # the neighbour list waits for the device in any case
                 self.check()
@@ -242,7 +240,7 @@ class AtomSimulation(Simulation):
 
     def restore(self, state: State, envs: Envs = None) -> None:
         if checked_state(state).scene is not self._description:
-            check_same_scene(state, self._description)
+            check_same_scene(state, self.scene)
         if {name: a.shape[1:] for name, a in state.arrays.items()} != {n: c.shape for n, c in self._named.items()}:
             raise InputError(f"{state.source}: is from another scene: it holds other atoms. Has a file changed?")
         parts = [state.arrays[name].reshape(state.n_envs, -1) for name in self._named]

@@ -5,7 +5,8 @@ import math
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import IDENTITY, array, clamp, cos, cross, floor, minimum, sin, sqrt, to_int, unit, where
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.features import MAX_BIRTHS
+from pliant.solvers.model.records import MAX_BIRTHS
+from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
 
@@ -14,15 +15,16 @@ _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 def _due(env: Env, index: Scalar) -> tuple[Scalar, Scalar]:
     """The particles owed by the end of this substep, and the rate at which they fall due [1/s]."""
-    emitter = env.constants.record("emitters", index)
-    rate = math.pi * emitter.radius**2 * env.settings.nozzle_speed[index] / env.body(emitter.body).volume
-    return env.before.owed[index] + where(env.settings.emitting[index] > 0, rate * env.substep(), 0.0), rate
+    emitter = env.record("emitters", index)
+    rate = math.pi * emitter.radius**2 * emitter.speed / env.body(emitter.body).volume
+    return env.before.owed[index] + where(emitter.emitting > 0, rate * env.substep(), 0.0), rate
 
 
 def choose_slots(env: Env, index: Scalar) -> None:
     """Takes fresh slots while there are any, and then emptied ones."""
-    before, plan, body = env.before, env.plan, env.constants.record("emitters", index).body
+    before, plan, body = env.before, env.plan, env.record("emitters", index).body
     record, used, freed = env.body(body), to_int(before.used[body]), to_int(before.freed[body])
+    plan.sunk[body] = 0
     wanted = clamp(to_int(_due(env, index)[0]), 0, MAX_BIRTHS)
     fresh = minimum(wanted, record.capacity - used)
     for k in loop(fresh):
@@ -31,7 +33,7 @@ def choose_slots(env: Env, index: Scalar) -> None:
     for _ in repeat(used):
         stop_if(count.get() >= minimum(wanted, fresh + freed))
         cursor.set((cursor.get() + 1) % used)
-        with when(before.particle(record.first + cursor.get()).active[()] == 0):
+        with when(before.tiles(record)(record.first + cursor.get()).active[()] == 0):
             plan.born[index, count.get()] = record.first + cursor.get()
             count.add(1)
     plan.born_count[index], plan.next_cursor[index] = count.get(), cursor.get()
@@ -39,29 +41,28 @@ def choose_slots(env: Env, index: Scalar) -> None:
 
 def place_particles(env: Env, index: Scalar) -> None:
     """Sets new particles on a sunflower pattern, each as far along as it has flown since it fell due."""
-    emitter, settings, world = env.constants.record("emitters", index), env.settings, env.world
+    emitter, world = env.record("emitters", index), env.world
     due, rate = _due(env, index)
     with when(env.plan.born_count[index] > 0):
         frame, twist = (
             pose_within_step(env, emitter.link, env.after.offset),
             link_twist(env, emitter.link, env.after.qd),
         )
-        axes = spatial.matrix(frame[3:]) @ _frame_along(unit(settings.nozzle_direction[index]))
-        nozzle, speed = spatial.rotate(frame[3:], settings.nozzle_position[index]), settings.nozzle_speed[index]
+        axes = spatial.matrix(frame[3:]) @ _frame_along(unit(emitter.direction))
+        nozzle, speed = spatial.rotate(frame[3:], emitter.position), emitter.speed
         for k in loop(env.plan.born_count[index]):
             number = (to_int(env.before.emitted[index]) + k) % emitter.layer
             radius, angle = emitter.radius * sqrt((number + 0.5) / emitter.layer), _GOLDEN_ANGLE * number
             arm = nozzle + axes @ array([radius * cos(angle), radius * sin(angle), speed * (due - k - 1) / rate])
-            particle = env.after.particle(env.plan.born[index, k])
-            particle.x[()] = clamp(frame[:3] + arm, world.lower, world.upper)
-            particle.v[()] = axes[:, 2] * speed + spatial.point_velocity(twist, arm)
-            particle.C[()], particle.F[()], particle.history[()], particle.active[()] = 0.0, IDENTITY, 0.0, 1.0
+            x = clamp(frame[:3] + arm, world.lower, world.upper)
+            v = axes[:, 2] * speed + spatial.point_velocity(twist, arm)
+            SoftBody(env, emitter.body).start(env.plan.born[index, k], x, v)
     env.after.owed[index] = due - floor(due)
     env.after.starved[index] = where(to_int(due) > env.plan.born_count[index], 1.0, env.before.starved[index])
 
 
 def count_particles(env: Env, index: Scalar) -> None:
-    emitter, before, after = env.constants.record("emitters", index), env.before, env.after
+    emitter, before, after = env.record("emitters", index), env.before, env.after
     body, born = emitter.body, env.plan.born_count[index]
     fresh = minimum(born, env.body(body).capacity - to_int(before.used[body]))
     after.used[body] = before.used[body] + fresh

@@ -1,0 +1,102 @@
+"""Checks a scene's `randomize` against its entities."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from pliant._errors import suggest
+from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.description import entities
+from pliant.engine.description.ranges import Ranges, VectorRange
+from pliant.engine.mechanisms.parts import rotation
+from pliant.solvers.model.records import MAX_SUBSTEPS, UNLIMITED, Joint
+
+
+def check_ranges(assembly: Assembly) -> None:
+    """Refuses ranges that an entity lacks, or from which a draw could fail."""
+    scene = assembly.scene
+    for name, ranges in scene.randomize.items():
+        spec = scene.entities.get(name)
+        if spec is None:
+            raise assembly.error(("randomize", name), f"no such entity. {suggest(name, scene.entities)}")
+        allowed = _drawable(assembly, name)
+        for key, value in ranges:
+            if value and key not in allowed:
+                raise assembly.error(("randomize", name, key), f"cannot be drawn for {name!r}. {suggest('', allowed)}")
+        if ranges.friction and ranges.friction.low < 0:
+            raise assembly.error(("randomize", name, "friction"), "should not be negative.")
+        if ranges.mass and ranges.mass.low <= 0:
+            raise assembly.error(("randomize", name, "mass"), "should be above 0.")
+        _check_joints(assembly, name, ranges)
+        if isinstance(spec, entities.Soft | entities.Emitter):
+            _check_material(assembly, name, spec, ranges)
+            _check_inside(assembly, name, spec, ranges)
+
+
+def _drawable(assembly: Assembly, name: str) -> list[str]:
+    spec, pose = assembly.scene.entities[name], ["position", "rotation_deg"]
+    if isinstance(spec, entities.Soft):
+        return ["material", "velocity", *pose]
+    if isinstance(spec, entities.Emitter):
+        return ["material", "position"]
+    if isinstance(spec, entities.Rigid):
+        return [
+            "friction",
+            "mass",
+            *([] if spec.attach else pose),
+            *([] if spec.attach or spec.fixed else ["velocity"]),
+        ]
+    return ["friction", "joint_positions", *pose] if isinstance(spec, entities.Robot) else []
+
+
+def _check_joints(assembly: Assembly, name: str, ranges: Ranges) -> None:
+    for joint, span in ranges.joint_positions.items():
+        place, parts = ("randomize", name, "joint_positions", joint), assembly.mechanisms[name].parts
+        joints = {str(part.joint_name): part.dof for part in parts if Joint(part.link.joint).dofs == 1}
+        if joint not in joints:
+            raise assembly.error(place, f"no such joint. {suggest(joint, joints)}")
+        lower, upper = joints[joint].get("lower", -UNLIMITED), joints[joint].get("upper", UNLIMITED)
+        if span.low < lower or span.high > upper:
+            raise assembly.error(place, f"passes the joint's limits, {lower:g} to {upper:g}. Narrow it.")
+
+
+def _check_material(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
+    scene, law, place = assembly.scene, type(spec.material), ("randomize", name, "material")
+    assert scene.domain is not None
+    for key in ranges.material:
+        if key not in law.parameters():
+            raise assembly.error((*place, key), f"no such parameter. {suggest(key, law.parameters())}")
+    for corner in itertools.product(*((span.low, span.high) for span in ranges.material.values())):
+        with assembly.at(*place):
+            values: dict[str, Any] = dict(zip(ranges.material, corner, strict=True))
+            material = law(**dict(spec.material) | values)
+        needed = scene.domain.substeps_for(material, scene.dt)
+        if needed > (assembly.model.world.substeps or MAX_SUBSTEPS):
+            fix = "Use that many, or `substeps: auto`." if needed <= MAX_SUBSTEPS else "Narrow the ranges."
+            raise assembly.error(place, f"needs {needed:,} substeps at its stiffest. {fix}")
+
+
+def _check_inside(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
+    domain = assembly.scene.domain
+    assert domain is not None
+    if not (ranges.position or ranges.rotation_deg) or getattr(spec, "attach", None):
+        return
+    lower, upper = np.array([ranges.position.low, ranges.position.high] if ranges.position else [spec.position] * 2)
+    if isinstance(spec, entities.Soft):
+        collider = assembly.bodies[name].collider
+        turns = ranges.rotation_deg or VectorRange(low=(0, 0, 0), high=(0, 0, 0))
+        angles = [np.unique(np.linspace(a, min(b, a + 360), 13)) for a, b in zip(turns.low, turns.high, strict=True)]
+        turned = Rotation.from_euler("xyz", list(itertools.product(*angles)), degrees=True) * rotation(spec.orientation)
+        axes, reach = turned.as_matrix().reshape(-1, 3), collider.geometry.reach
+        lower = lower + (axes @ collider.position - reach(-axes)).reshape(-1, 3).min(0)
+        upper = upper + (axes @ collider.position + reach(axes)).reshape(-1, 3).max(0)
+    excess = np.maximum(domain.lower - lower, upper - domain.upper)
+    if excess.max() > 1e-4 * domain.cell_size:
+        axis = int(excess.argmax())
+        raise assembly.error(
+            ("randomize", name, "position" if ranges.position else "rotation_deg"),
+            f"lets the body span {lower[axis]:.4g} to {upper[axis]:.4g} m along {'xyz'[axis]}, outside the domain's "
+            f"{domain.lower[axis]:g} to {domain.upper[axis]:g}. Narrow the range, or widen the domain.",
+        )

@@ -1,0 +1,197 @@
+"""The `Simulation` of soft bodies, rigid bodies and robots."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from pliant.engine.assembly.assemble import model_of
+from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.description import entities
+from pliant.engine.description.scene import SceneDescription
+from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.rigid_bodies import RigidBody
+from pliant.engine.entities.robots import Robot
+from pliant.engine.entities.soft_bodies import Emitter, SoftBody
+from pliant.engine.running.failures import FailureWatch
+from pliant.engine.running.randomize import Randomizer
+from pliant.engine.running.script import Player
+from pliant.engine.simulation import Options, Simulation
+from pliant.engine.states.saving import Saver
+from pliant.engine.states.state import State
+from pliant.engine.tensors.columns import Columns
+from pliant.engine.tensors.inputs import Envs, Values
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.records import MAX_SUBSTEPS
+from pliant.solvers.model.tables import particle_layout
+from pliant.solvers.mpm.cfl import MARGIN
+from pliant.solvers.runtime.autograd import outlasting_inference
+from pliant.solvers.runtime.device import free_bytes, runtime
+from pliant.solvers.stepping import workspace
+from pliant.solvers.stepping.stepper import Stepper
+
+_COARSEST_ROUNDING = 0.01  # cells
+_SAMPLING_DOUBLES = 32  # of the host's memory for each particle, while a simulation is built
+
+
+class BodySimulation(Simulation):
+    @outlasting_inference
+    def __init__(self, scene: SceneDescription, options: Options) -> None:
+        super().__init__(scene, options)
+        _check_room(self._assembly, self.n_envs)
+        _check_resolution(scene)
+        model, start = model_of(self._assembly)
+        packing = Packing(model, double=runtime().dtype == torch.float64)
+        stepper = Stepper(packing, self.n_envs, options.schedule, options.requires_grad)
+        budget = (options.tape_budget or free_bytes() / 2) if options.requires_grad else None
+        self._batch = Batch(stepper, start, budget)
+        self._steps, self._failure = Columns.of(packing.state, "steps"), Columns.of(packing.state, "failure")
+        self._gravity = Columns.of(packing.settings, "world.gravity")
+        self._entities.update(self._make_entities())
+        self._robots = [entity for entity in self._entities.values() if isinstance(entity, Robot)]
+        emitters = [entity for entity in self._entities.values() if isinstance(entity, Emitter)]
+        self._watch = FailureWatch(self._batch, emitters, options.check_every)
+        self._expected_substeps = model.world.substeps or self._stiff_substeps()
+        self._common_step: int | None = 0  # the steps taken, while every environment has taken as many
+        self._place_robots()
+        self._player = Player(scene, self._entities) if options.script and scene.script else None
+        self._randomizer = Randomizer(scene, self._batch, self._entities, options.seed)
+        self._randomizer.draw(None)
+
+    @property
+    def time(self) -> torch.Tensor:
+        return self._steps.read(self._batch.state).detach() * self.scene.dt
+
+    @property
+    def failed(self) -> torch.Tensor:
+        return self._failure.read(self._batch.state) != 0
+
+    @property
+    def substeps(self) -> int:
+        batch = self._batch
+        return batch.model.world.substeps or int(batch.stepper.planned("substeps").max()) or self._stiff_substeps()
+
+    def info(self) -> dict[str, Any]:
+        batch = self._batch
+        features, model, counts = batch.features, batch.model, batch.packing.counts
+        tensors = [*batch.stepper.all_tensors.values(), batch.state, batch.settings, batch.initial_state]
+        return super().info() | {
+            "schedule": batch.stepper.schedule.name,
+            "n_particles": sum(body.capacity for body in model.bodies),
+            "grid_nodes": model.world.nodes.tolist() if model.bodies else None,
+            "velocity_fields": counts["fields"],
+            "thin_walls": features.thin_walls,
+            "uses_svd": any(law.kind.needs_svd for law in features.laws),
+            "n_dofs": counts["dofs"],
+            "contact_pairs": counts["hull_pairs"],
+            "memory_bytes": sum(tensor.nbytes for tensor in tensors),
+            "tape_bytes": batch.tape.peak_bytes if batch.tape else 0,
+        }
+
+    def check(self) -> None:
+        self._watch.check()
+
+    def reset(self, envs: Envs = None) -> None:
+        self._batch.reset(envs)
+        self._randomizer.draw(envs)
+        self._common_step = 0 if envs is None else None
+
+    def seed(self, seed: int | Sequence[int | None], first_env: int = 0) -> None:
+        self._randomizer.seed(seed, first_env)
+
+    def save(self, envs: Envs = None) -> State:
+        return self._saver.save(envs)
+
+    def restore(self, state: State, envs: Envs = None) -> None:
+        self._saver.restore(state, envs)
+        self._common_step = None
+
+    def detach(self) -> None:
+        self._batch.detach()
+
+    def set_gravity(self, g: Values, envs: Envs = None) -> None:
+        self._batch.write_settings(self._gravity, g, envs, "g", lasting=True)
+
+    @cached_property
+    def _saver(self) -> Saver:
+        return Saver(self.scene, self._batch, self._entities)
+
+    def _advance(self, steps: int) -> None:
+        looks = self._watch.looks
+        for _ in range(steps):
+            if self._player:
+                self._player.play(self._common_step, lambda: self._steps.read(self._batch.state).detach())
+            for robot in self._robots:
+                robot._check_gains()
+            self._batch.step(self._expected_substeps)
+            if self._common_step is not None:
+                self._common_step += 1
+            if self._options.on_failure == "raise":
+                self._watch.after_step(self._expected_substeps)
+        if steps > 1 and self._watch.looks > looks:
+            self._watch.catch_up()
+
+    def _compile(self) -> None:
+        common_step = self._common_step
+        super()._compile()
+        self._common_step = common_step
+
+    def _link_poses(self) -> torch.Tensor | None:
+        return self._batch.scratch("kinematics", "pose").detach().clone() if self._assembly.mechanisms else None
+
+    def _link_reactions(self) -> torch.Tensor | None:
+        return self._batch.packing.state.view(self._batch.state, "reaction") if self._assembly.mechanisms else None
+
+    def _make_entities(self) -> Iterator[tuple[str, Any]]:
+        assembly, batch = self._assembly, self._batch
+        for name, entity in self.scene.entities.items():
+            if isinstance(entity, entities.Soft | entities.Emitter):
+                kind = SoftBody if isinstance(entity, entities.Soft) else Emitter
+                yield name, kind(name, batch, assembly.bodies[name].index, entity.material)
+            elif isinstance(entity, entities.Rigid):
+                yield name, RigidBody(name, batch, assembly.mechanisms[name].roots[0], assembly.owners[name])
+            elif isinstance(entity, entities.Robot):
+                yield name, Robot(name, batch, assembly.mechanisms[name], assembly.owners[name])
+
+    def _stiff_substeps(self) -> int:
+        domain = self.scene.domain
+        materials = [
+            e.material for e in self.scene.entities.values() if isinstance(e, entities.Soft | entities.Emitter)
+        ]
+        needed = [domain.substeps_for(material, self.scene.dt / MARGIN) for material in materials if domain]
+        return min(max(needed, default=1), MAX_SUBSTEPS)
+
+    def _place_robots(self) -> None:
+        for name, entity in self.scene.entities.items():
+            if isinstance(entity, entities.Robot) and (start := entity.start):
+                robot = self[name]
+                robot.set_joint_positions(robot.inverse_kinematics(start.link, start.position, start.orientation))
+                if (miss := math.dist(robot.link_pose(start.link)[0][0].tolist(), start.position)) > 1e-3:
+                    raise self.scene._error(
+                        ("entities", name, "start"), f"is out of reach, by {miss:.3g} m. Move it closer."
+                    )
+                self._batch.initial_state = self._batch.state[:1].clone()
+
+
+def _check_room(assembly: Assembly, n_envs: int) -> None:
+    """Refuses a batch that cannot fit, before the particles are sampled, which can take a minute."""
+    features, laws = Features.of(assembly.model, double=False), assembly.model.laws
+    numbers = sum(b.count * particle_layout(features, laws[b.record.law]).fixed_size for b in assembly.bodies.values())
+    needed = {"state": (n_envs * numbers, runtime().dtype)}
+    if not runtime().on_gpu:
+        needed["sampling"] = (assembly.particles * _SAMPLING_DOUBLES, torch.float64)
+    workspace.check_fits(needed)
+
+
+def _check_resolution(scene: SceneDescription) -> None:
+    if domain := scene.domain:
+        reach = max(map(abs, domain.lower + domain.upper))
+        if (grain := reach * torch.finfo(runtime().dtype).eps) > _COARSEST_ROUNDING * domain.cell_size:
+            raise scene._error(
+                ("domain",),
+                f"reaches {reach:g} m from the origin, where {runtime().precision} rounds positions to "
+                f"{grain:.2g} m. Move the scene towards the origin, or use the precision f64.",
+            )

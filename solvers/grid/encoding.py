@@ -1,0 +1,74 @@
+"""What a node holds, and whether its sums are floats or fixed-point integers."""
+
+from dataclasses import dataclass
+
+from pliant._trace import Array, Scalar
+from pliant._trace.maths import array, bits, floor, to_int, to_long
+
+MASS = 3  # the channel after a node's momentum
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A node has `sums`, which P2G adds to; `results`, which G2P reads; and `marks`, which are 64-bit integers.
+
+    Attributes:
+        moments: The sums include the first moment of mass, which shows where velocity fields touch.
+        fixed_point: Sums are integers, which do not depend on the order of their terms.
+        in_place: A node's results overwrite its sums.
+        in_vectors: A CPU handles a node's first four numbers at once.
+    """
+
+    double: bool
+    moments: bool
+    fixed_point: bool
+    in_place: bool
+    in_vectors: bool
+
+    @property
+    def sums(self) -> int:
+        """Momentum, mass, and any moment."""
+        return 4 + 3 * self.moments
+
+    @property
+    def results(self) -> int:
+        """A velocity; and one number that means nothing, to fill a vector."""
+        return 4 if self.in_vectors else 3
+
+    @property
+    def channels(self) -> int:
+        return self.sums + (0 if self.in_place else self.results)
+
+    @property
+    def marks(self) -> int:
+        """A claim for each axis; and, where sums are floats, bits that say whether the node is in the dirty list."""
+        return 3 if self.fixed_point else 4
+
+    @property
+    def kind(self) -> str:
+        return "real" if not self.fixed_point else "long" if self.double else "int"
+
+    @property
+    def fraction_bits(self) -> int:
+        """A particle's mass is at most 2 to this power, in fixed point. Sums may be 2**9 times as large."""
+        return 50 if self.double else 22
+
+    def term(self, x: Scalar) -> Scalar:
+        """A term of a sum, as it is stored."""
+        if self.kind == "int":  # rounds |x| < 2**22 with one addition
+            return bits(x + 1.5 * 2**23, "int") - 0x4B400000
+        return to_long(x) if self.fixed_point else x
+
+    def fair_terms(self, vector: Array, seed: Scalar) -> Array:
+        """Rounds up or down by a hash of `seed`, so that on average even a fraction of a unit counts."""
+        if self.kind != "int":
+            return to_long(vector)
+        noise = bits(seed, "int") * -0x61C88647
+        return to_int(floor(vector + array([((noise >> shift & 255) + 0.5) / 256 for shift in (24, 16, 8)])))
+
+    def stored(self, results: Array) -> Array:
+        """Results are reals, whose bits lie in the memory of the sums."""
+        return array([bits(x, self.kind) for x in results]) if self.fixed_point else results
+
+    def decoded(self, stored: Array) -> Array:
+        return array([bits(x, "real") for x in stored]) if self.fixed_point else stored

@@ -1,0 +1,116 @@
+"""Lays a model out in memory: its counts, its constants, and where the rows of a batch keep each array."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.layout import Placement, padded
+from pliant.solvers.model.model import Model
+from pliant.solvers.model.records import CHUNK, RECORDS, TILE
+from pliant.solvers.model.tables import ARRAYS, MODEL_COLUMNS, layouts, particle_layout
+
+
+class Packing:
+    """`state`, `settings`, `scratch`, `plan` and `notes` place the layouts of `tables`."""
+
+    def __init__(self, model: Model, double: bool) -> None:
+        self.features = features = Features.of(model, double)
+        self._layouts, self._arrays = layouts(features), _arrays(model)
+        self.counts = counts = _counts(model, self._arrays)
+        self.layers = counts["fields"] * features.sides
+        counts["dirty_capacity"] = min(model.world.nodes.astype(object).prod() * self.layers, 27 * model.particle_slots)
+        self.state, self.settings, self.scratch, self.plan, self.notes = (
+            Placement(getattr(self._layouts, name), counts)
+            for name in ("state", "settings", "scratch", "plan", "notes")
+        )
+        self.particles_start = end = padded(self.state.size)
+        self.particles = [Placement(particle_layout(features, model.laws[body.law]), {}) for body in model.bodies]
+        self.model = replace(model, bodies=[])
+        for body, particle in zip(model.bodies, self.particles, strict=True):
+            origin = end - body.first * particle.size
+            self.model.bodies.append(replace(body, tile_size=TILE * particle.size, tile_origin=origin))
+            end += padded(body.capacity) * particle.size
+        self.state_size = end
+        counts |= {"particles_start": self.particles_start, "state_size": end}
+
+    def tiles(self, state: torch.Tensor, body: int, field: str) -> torch.Tensor:
+        """A view of one field of a body's particles: shape (E, tiles, TILE, its numbers). The last tile has spares."""
+        record, particle = self.model.bodies[body], self.particles[body]
+        own = state[:, record.tile_origin + record.first * particle.size :][
+            :, : padded(record.capacity) * particle.size
+        ]
+        channels = particle.indices(field).ravel()
+        return own.view(len(state), -1, particle.size, TILE)[:, :, channels[0] : channels[-1] + 1].transpose(2, 3)
+
+    def initial_settings(self) -> np.ndarray:
+        return self._filled(self.settings, {}, float)
+
+    def constants(self, more_sizes: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The integers and the reals. Each is a header, the records, and then the long arrays."""
+        records = {"records": max(self.counts[kind] for kind in RECORDS)}
+        placements = [Placement(layout, records) for layout in (self._layouts.integers, self._layouts.reals)]
+        sizes, ends = self.counts | dict(more_sizes), [placement.size for placement in placements]
+        for placement in (self.state, self.settings, self.scratch, self.plan, self.notes):
+            sizes |= placement.sizes
+        long: tuple[list[np.ndarray], ...] = [], []
+        for name, is_real in ARRAYS.items():
+            sizes[f"start of {name}"] = ends[is_real]
+            long[is_real].append(np.asarray(self._arrays[name], float if is_real else int).ravel())
+            ends[is_real] += long[is_real][-1].size
+        integers, reals = self._filled(placements[0], sizes, int), self._filled(placements[1], {}, float)
+        return np.concatenate([integers, *long[0]]), np.concatenate([reals, *long[1]])
+
+    def _filled(self, placement: Placement, given: Mapping[str, int], dtype: type) -> np.ndarray:
+        row: np.ndarray = np.zeros(placement.size, dtype)
+        for name in placement.shapes:
+            if name not in MODEL_COLUMNS:
+                row[placement.indices(name)] = given.get(name, 0)
+                continue
+            kind, column = MODEL_COLUMNS[name]
+            if kind == "world":
+                row[placement.indices(name)] = getattr(self.model.world, column.name)
+            elif records := getattr(self.model, kind):
+                row[placement.indices(name)[: len(records)]] = [getattr(record, column.name) for record in records]
+        return row
+
+
+def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
+    return {
+        **{kind: len(getattr(model, kind)) for kind in RECORDS},
+        **{name: len(arrays[name]) for name in ("dof_pairs", "hull_pairs", "chunks")},
+        "coordinates": model.coordinates,
+        "chain_entries": len(arrays["chains"]),
+        "contacts": model.contact.capacity,
+        "candidates": model.contact.capacity,
+        "fields": len(arrays["field_friction"]),
+        "particle_slots": model.particle_slots,
+        "body_bits": max(len(model.bodies) - 1, 0).bit_length(),
+        "shape_bits": max(len(model.shapes) - 1, 0).bit_length(),
+    }
+
+
+def _arrays(model: Model) -> dict[str, Any]:
+    chains = [model.chain(link) for link in range(len(model.links))]
+    fields = range(len({body.field for body in model.bodies}))
+    return {
+        "chains": [(link, dof) for link, chain in enumerate(chains) for dof in chain],
+        "dof_pairs": [(i, j) for i, dof in enumerate(model.dofs) for j in chains[dof.link] if j <= i],
+        "chunks": [(b, start) for b, body in enumerate(model.bodies) for start in range(0, body.capacity, CHUNK)],
+        "first_chunk": np.cumsum([0, *(-(-body.capacity // CHUNK) for body in model.bodies)]),
+        "muscle_of": _by_particle(model, model.muscle_of),
+        "pin_of": _by_particle(model, model.pin_of),
+        "field_friction": [min(body.friction for body in model.bodies if body.field == field) for field in fields],
+        "voxels": np.concatenate([np.zeros(0), *(voxels.ravel() for voxels in model.voxels)]),
+        **{f"hull_{name}": getattr(model.contact, name) for name in ("points", "planes", "faces", "pairs")},
+    }
+
+
+def _by_particle(model: Model, by_body: dict[int, np.ndarray]) -> np.ndarray:
+    values = np.full(model.particle_slots if by_body else 0, -1)
+    for body, own in by_body.items():
+        values[model.bodies[body].first :][: len(own)] = own
+    return values

@@ -1,0 +1,107 @@
+"""The kinds of work that a stage is made of. All of one phase ends before the next begins."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from pliant._trace import Scalar
+from pliant.solvers.model.environment import Env
+
+Items = int | str | Callable[[Env], Scalar]  # how many: a number, the name of a count, or a function that finds it
+
+
+def count_of(items: Items, env: Env) -> Scalar:
+    return env.count(items) if isinstance(items, str) else items(env) if callable(items) else items
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Work on items that do not depend on each other.
+
+    Attributes:
+        run: Takes the `Env` and an item's index.
+        many: Whether one environment's items can keep the whole device busy.
+        differentiable: False for bookkeeping, which the adjoint repeats but does not reverse.
+        waits: False if it needs nothing from the phase before, so that both may run at once.
+    """
+
+    run: Callable[..., None]
+    items: Items = 1
+    many: bool = False
+    differentiable: bool = True
+    waits: bool = True
+
+
+class Access(Enum):
+    """How particles reach the grid."""
+
+    NONE = 0
+    P2G = 1
+    G2P = 2
+
+
+@dataclass(frozen=True)
+class ParticlePhase:
+    """Work on each active particle.
+
+    Attributes:
+        run: Takes the `Env`, the `SoftBody` and a slot; and with an `access`, the `Window` or None.
+        search: Comes first, and passes no gradient. In place of the window it takes a loop over the shapes nearby.
+    """
+
+    run: Callable[..., None]
+    access: Access = Access.NONE
+    search: Callable[..., None] | None = None
+    differentiable: bool = True
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The sum, or the maximum, of a real over an environment's items. It passes no gradient.
+
+    Terms meet in an order that their indices fix, so a sum repeats to the bit. With no items, both give 0.
+
+    Attributes:
+        term: Takes the `Env` and an item's index. For a maximum it is never negative.
+        into: The number of scratch that takes the result.
+    """
+
+    term: Callable[[Env, Scalar], Scalar]
+    items: Items
+    into: str
+    combine: Literal["sum", "max"] = "sum"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Repeats phases until `done`, or `limit` times, within one team. It passes no gradient: put it in a `Solve`.
+
+    Attributes:
+        done: Takes the `Env` after each round, and must give every lane the same answer.
+    """
+
+    phases: "Stage"
+    limit: int
+    done: Callable[[Env], Scalar]
+
+
+@dataclass(frozen=True)
+class Solve:
+    """Finds x, by any means, such that r(x, p) = 0; and gives its own adjoint, by the implicit function theorem.
+
+    From the gradient x̄ it solves (−∂r/∂x)ᵀ r̄ = x̄, and then p̄ = (∂r/∂p)ᵀ r̄.
+
+    Attributes:
+        search: Finds x. It is never reversed.
+        relation: Stores r, holding x `constant`. It is only ever reversed.
+        adjoint: Moves x̄ to r̄, by that solve. Without it, `relation` stores x itself, as a first-order change.
+    """
+
+    search: "Stage"
+    relation: "Stage"
+    adjoint: "Stage" = ()
+
+
+AnyPhase = Phase | ParticlePhase | Reduction | Loop | Solve
+Stage = Sequence[AnyPhase]

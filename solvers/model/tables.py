@@ -1,0 +1,178 @@
+"""Every array that kernels read or write, and its shape. Six-vectors are linear then angular."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pliant.materials.material import Law
+from pliant.solvers.model.columns import Column, Role, columns
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.layout import Layout, Shape
+from pliant.solvers.model.records import MAX_BIRTHS, POINTS, RECORDS, World
+
+LINK_SUMS = 27  # the impulse on a link (6 numbers), then the packed inertia of the nodes that it touches (21)
+REDUCTION_LANES = 32
+
+COUNTS = (
+    *RECORDS,
+    "coordinates",
+    "chain_entries",  # pairs of a link and a dof that moves it
+    "dof_pairs",  # entries of the mass matrix's lower triangle that are not always 0
+    "hull_pairs",  # that may ever touch
+    "contacts",  # of those, the most that touch at once
+    "candidates",  # as many; what only the search for contacts uses lies apart
+    "fields",
+    "chunks",
+    "particle_slots",
+    "dirty_capacity",
+    "body_bits",  # that it takes to name a body
+    "shape_bits",
+    "particles_start",  # in a row of the state
+    "state_size",  # with the particles
+)
+# Long arrays of the model, and whether they hold reals.
+ARRAYS = {
+    **dict.fromkeys(("chains", "dof_pairs", "chunks", "first_chunk", "muscle_of", "pin_of"), False),
+    **{"field_friction": True, "voxels": True},
+    **{"hull_points": True, "hull_planes": True, "hull_faces": False, "hull_pairs": False},
+}
+MODEL_COLUMNS: dict[str, tuple[str, Column]] = {
+    f"{kind}.{column.name}": (kind, column)
+    for kind, record in ({"world": World} | RECORDS).items()
+    for column in columns(record)
+}
+
+# What evolves. Tiles of particles follow it.
+_STATE: dict[str, Shape] = {
+    "steps": (),
+    "failure": (),
+    "last_substep": (),  # [s] F lags x by this long, until the next P2G updates it
+    "q": ("coordinates",),
+    "qd": ("dofs",),
+    "offset": ("dofs",),  # within a step: how far the joints are from q
+    "reaction": ("links", 6),  # contact force and torque, averaged over the last step
+    "used": ("bodies",),  # slots that have ever held a particle
+    "freed": ("bodies",),  # those of them that are empty again
+    "starved": ("emitters",),
+    "owed": ("emitters",),  # the fraction of a particle that is due
+    "emitted": ("emitters",),  # modulo the pattern's length
+    "cursor": ("emitters",),
+}
+# Reals that one phase leaves for another. All is in the world's axes, and a link's six-vectors are about its origin.
+_SCRATCH: dict[str, Shape] = {
+    "shape_frame": ("shapes", 4, 3),  # its rotation, then its centre
+    "shape_motion": ("shapes", 3, 3),  # its link's origin and twist
+    "shape_bounds": ("shapes", 2, 3),
+    "shape_kick": ("shapes", 6),  # its link's change of twist in this substep
+    "local_pose": ("links", 7),
+    "pose": ("links", 7),
+    "jacobian": ("links", "dofs", 6),
+    "inertia": ("links", 21),
+    "link_bias": ("links", 6),
+    "link_sums": ("links", LINK_SUMS),
+    "mass_matrix": ("dofs", "dofs"),
+    "bias": ("dofs",),
+    "system": ("dofs", "dofs"),
+    "impulse": ("dofs",),
+    "motor": ("dofs", 4),
+    "stops": ("dofs", 4),
+    "hessian": ("dofs", "dofs"),
+    "residual": ("dofs",),
+    "direction": ("dofs",),
+    "change": ("dofs",),  # of the joints' velocity in this substep
+    "gears": ("couplings", 3),
+    "mass_unit": ("fields",),
+    "link_mass_unit": (),
+    "partial_results": (REDUCTION_LANES,),
+    # Rigid contact. A pair's normal points from its first hull to its second.
+    "hull_frame": ("hulls", 4, 3),
+    "hull_twist": ("hulls", 6),  # about its centre
+    "found_nearest": ("candidates", 3, 3),  # the normal, and the nearest point of each core
+    "found_margin": ("candidates",),
+    "contact_edges": ("candidates", 2, 3),  # of each hull: the edge that the normal is square to, or zero
+    "contact_guides": ("candidates", POINTS, 2, 3),  # directions along which the point slides as the hulls move
+    "contact_normal": ("contacts", 3),
+    "contact_arm": ("contacts", POINTS, 3),  # from the second hull's centre to the point on its surface
+    "contact_gap": ("contacts", POINTS),
+    "contact_mass": ("contacts", POINTS),
+    "contact_approach": ("contacts", POINTS),  # how much faster than it may, if the joints keep their velocity
+    "contact_sliding": ("contacts", POINTS, 3),
+    "contact_grip": ("contacts", POINTS),  # the most friction that it can give [N]
+    "contact_relaxation": ("contacts", POINTS, 2),  # the grip's last error, and the part of it that was corrected
+    "grips_unsettled": (),
+}
+# Integers that one phase leaves for another.
+_PLAN: dict[str, Shape] = {
+    "substeps": (),
+    "stiff_substeps": (),
+    "stragglers": (),  # particles that missed their window in this step, summed over its substeps
+    "found": (),
+    "found_pair": ("contacts",),  # in the order of arrival; the rest is in the order of the pairs
+    "contact_pair": ("contacts",),
+    "contact_points": ("contacts",),
+    "contact_face": ("contacts",),  # which hull's face gives the normal: 0 or 1, or -1 for neither
+    "contact_kind": ("contacts", POINTS),
+    "sunk": ("bodies",),
+    "born_count": ("emitters",),
+    "next_cursor": ("emitters",),
+    "born": ("emitters", MAX_BIRTHS),
+}
+# Integers that go with a grid.
+_NOTES: dict[str, Shape] = {
+    "dirty_count": (),
+    "dirty": ("dirty_capacity",),
+    "nearest": ("particle_slots",),  # a shape that the particle may run into, or -1
+    "across": ("particle_slots",),  # a bit for each node of its stencil that lies beyond a thin wall
+    "chunk_box": ("chunks", 2, 3),
+}
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """The first five have a row for each environment or grid. The model's constants are `integers` and `reals`."""
+
+    state: Layout
+    settings: Layout
+    scratch: Layout
+    plan: Layout
+    notes: Layout
+    integers: Layout
+    reals: Layout
+
+
+@cache
+def layouts(features: Features) -> Layouts:
+    def layout(name: str, shapes: dict[str, Shape]) -> Layout:
+        fixed: dict[int | str, int] = dict(features.fixed_counts.items())
+        return Layout(name, {array: tuple(fixed.get(n, n) for n in shape) for array, shape in shapes.items()})
+
+    settings, integers, reals = dict[str, Shape](), dict[str, Shape](), dict[str, Shape]()
+    for name, (kind, column) in MODEL_COLUMNS.items():
+        if column.role is Role.CONSTANT:  # record k of every kind shares row k, so that no start is looked up
+            (reals if column.is_real else integers)[name] = (*["records"] * (kind != "world"), *column.shape)
+        else:
+            settings[name] = (*[kind] * (kind != "world"), *column.shape)
+    settings["bodies.parameters"] = ("bodies", max((len(law.kind.parameters()) for law in features.laws), default=0))
+    notes = {name: shape for name, shape in _NOTES.items() if name != "across" or features.thin_walls}
+    named = {"state": _STATE, "settings": settings, "scratch": _SCRATCH, "plan": _PLAN, "notes": notes}
+    rows = [layout(name, shapes) for name, shapes in named.items()]
+    sizes = [*COUNTS, *(name for row in (*rows, layout("fast", _SCRATCH)) for name in row.size_names)]
+    header: dict[str, Shape] = dict.fromkeys([*sizes, *(f"start of {name}" for name in ARRAYS)], ())
+    return Layouts(*rows, Layout("integers", header | integers), Layout("reals", reals))  # type: ignore[call-arg]
+
+
+def particle_fields(features: Features, law: Law | None = None) -> dict[str, Any]:
+    """What a particle carries, and the value that each field starts from. Without a law: what all carry.
+
+    Transfers need x [m], v [m/s] and APIC's affine velocity C [1/s]. Emitters and sinks need to know which are active.
+    """
+    fields: dict[str, Any] = {"x": np.zeros(3), "v": np.zeros(3), "C": np.zeros((3, 3))}
+    fields |= {"active": 1.0} if features.particles_come_and_go else {}
+    return fields | (law.kind.particle_fields() if law else {})
+
+
+@cache
+def particle_layout(features: Features, law: Law | None = None) -> Layout:
+    return Layout("particle", {name: np.shape(start) for name, start in particle_fields(features, law).items()})

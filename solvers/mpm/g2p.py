@@ -1,0 +1,61 @@
+"""G2P, the transfer from the grid to particles."""
+
+from collections.abc import Callable
+from functools import partial
+
+from pliant._trace import Array, Scalar, Variable, when
+from pliant._trace.maths import array, clamp, side_by_side, zeros
+from pliant.solvers.coupling import particles as contact
+from pliant.solvers.grid.encoding import Encoding
+from pliant.solvers.grid.stencil import Stencil, Steps
+from pliant.solvers.model.environment import Env
+from pliant.solvers.mpm import validity
+from pliant.solvers.mpm.window import Window
+from pliant.solvers.particles.soft_body import SoftBody
+
+_Read = Callable[[Steps], Array]  # a node's results, as they are stored
+
+
+def g2p(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
+    """v ← Σ wᵢ vᵢ,    C ← 4 / Δx² Σ wᵢ vᵢ (xᵢ − x)ᵀ,    x ← x + h v."""
+    grid, world = env.grid, env.world
+    x = body.before(slot).x[()]
+    stencil, across = Stencil(env, x), grid.across(slot)
+    nodes = grid.stencil_nodes(body.field, stencil, across)
+
+    def from_grid(steps: Steps) -> Array:
+        return grid.results[nodes(steps)]
+
+    def unrolled_moments(read: _Read) -> Array:
+        sums = _moments(grid.encoding, stencil, read, unrolled=True)
+        return array([side_by_side(row) for row in sums])[:, :3] if grid.encoding.in_vectors else sums
+
+    if window is None:
+        sums = unrolled_moments(from_grid)
+    else:
+        result, inside = Variable(zeros(4, 3)), window.holds(stencil.base) & (across == 0)
+        with when(inside):
+            result.set(unrolled_moments(partial(window.read, window.place(stencil.base))))
+        with when(~inside):
+            result.set(_moments(grid.encoding, stencil, from_grid, unrolled=False)[:, :3])
+        sums = result.get()
+
+    v, particle = sums[0], body.after(slot)
+    validity.check_travel(env, v, body.h)
+    moved = contact.keep_outside(env, body, slot, x, v)
+    closest = contact.CLOSEST * body.radius
+    particle.x[()] = clamp(moved, world.lower + closest, world.upper - closest)
+    particle.v[()] = v
+    particle.C[()] = sums[1:].T * (4 / world.cell_size)
+
+
+def _moments(encoding: Encoding, stencil: Stencil, read: _Read, unrolled: bool, *steps: Scalar) -> Array:
+    """Σ w v, then Σ w v·arm for each axis not yet fixed by `steps`. Axis by axis is a third of the work."""
+    axis = len(steps)
+    if axis == 3:
+        return array([encoding.decoded(read((steps[0], steps[1], steps[2])))])
+    total = Variable(zeros(4 - axis, encoding.results))
+    for step in stencil.steps(unrolled):
+        inner, weight = _moments(encoding, stencil, read, unrolled, *steps, step), stencil.weight(axis, step)
+        total.add(array([inner[0] * weight, inner[0] * (weight * stencil.arm(axis, step)), *(inner[1:] * weight)]))
+    return total.get()

@@ -1,0 +1,76 @@
+"""P2G, the transfer from particles to the grid, of MLS-MPM with APIC (Hu et al. 2018; Jiang et al. 2015)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pliant._trace import Scalar, Variable, when
+from pliant._trace.maths import array, side_by_side, zeros
+from pliant.solvers.grid.encoding import MASS
+from pliant.solvers.grid.stencil import Stencil, Steps
+from pliant.solvers.model.environment import Env
+from pliant.solvers.mpm import validity
+from pliant.solvers.mpm.window import Window
+from pliant.solvers.particles.soft_body import SoftBody
+
+_MIDDLE = (1, 1, 1)
+
+
+def p2g(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
+    """Updates a particle's F, and adds its mass and momentum, with the impulse of its stress τ, to its stencil:
+
+        mᵢ += wᵢ m,    (m v)ᵢ += wᵢ m (v + (C − 4 h τ / (ρ Δx²)) (xᵢ − x)).
+
+    The grid's sums count velocity in cells a substep.
+    """
+    grid, world, particle = env.grid, env.world, body.before(slot)
+    x, v, C, encoding = particle.x[()], particle.v[()], particle.C[()], grid.encoding
+    stress, J = body.respond(slot, keep=True)
+    stencil = Stencil(env, x)
+    validity.check_particle(env, x, v, stencil, J)
+    to_cells = body.h / world.cell_size
+    mass = body.mass / grid.mass_unit(body.field)
+    affine = C * (mass * body.h) - stress * (mass * 4 * to_cells * to_cells / body.density)
+    across = grid.across(slot)
+    nodes, momentum = grid.stencil_nodes(body.field, stencil, across), v * (mass * to_cells)
+    # Momentum and mass at the stencil's first node, and their change from node to node along each axis.
+    rows = array([[*(momentum - affine @ stencil.fraction), mass], *([*column, 0.0] for column in affine.T)])
+    first, *slopes = map(side_by_side, rows) if encoding.in_vectors else rows
+
+    def spread(add: Callable[[Steps, list[Scalar]], None], unrolled: bool) -> None:
+        rounded = encoding.fixed_point
+        left_over = Variable(encoding.fair_terms(momentum, seed=x.sum() + v.sum()) if rounded else zeros(3))
+        for i in stencil.steps(unrolled):
+            along_x = first + slopes[0] * i
+            for j in stencil.steps(unrolled):
+                along_y, plane_weight = along_x + slopes[1] * j, stencil.weight(0, i) * stencil.weight(1, j)
+                for k in stencil.steps(unrolled):
+                    amounts = list(along_y + slopes[2] * k)
+                    if encoding.moments:
+                        amounts += [-mass * stencil.arm(axis, step) for axis, step in enumerate((i, j, k))]
+                    weight = plane_weight * stencil.weight(2, k)
+                    terms = [encoding.term(weight * amount) for amount in amounts]
+                    add((i, j, k), terms)
+                    if rounded:
+                        left_over.add(-array(terms[:3]))
+        if rounded:  # without what rounding has left over, slow material would feel a drag
+            add(_MIDDLE, list(left_over.get()))
+
+    def add_to_grid(steps: Steps, terms: Sequence[Scalar]) -> None:
+        node = nodes(steps)
+        if not encoding.fixed_point or len(terms) <= MASS:
+            return grid.add(node, terms)
+        with when(grid.add_integers(node, terms)):
+            grid.dirty.append(node)
+
+    if window is None:
+        spread(add_to_grid, unrolled=True)
+    else:
+        inside = window.holds(stencil.base) & (across == 0)
+        with when(inside):
+            spread(partial(window.add, window.place(stencil.base)), unrolled=True)
+        with when(~inside):
+            spread(add_to_grid, unrolled=False)
+            with when(across == 0):
+                env.plan.stragglers.add((), 1)
+    if not encoding.fixed_point:
+        grid.list_stencil(nodes, across)

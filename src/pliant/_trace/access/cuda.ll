@@ -1,0 +1,186 @@
+; How kernels on a GPU reach tensors. `%value` holds what to write, and receives what was there.
+; Address space 1 is global memory.
+
+define internal i32 addrspace(1)* @i32_place(i64* %address, i32* %index) alwaysinline {
+  %a = load i64, i64* %address
+  %i = load i32, i32* %index
+  %first = inttoptr i64 %a to i32 addrspace(1)*
+  %place = getelementptr inbounds i32, i32 addrspace(1)* %first, i32 %i
+  ret i32 addrspace(1)* %place
+}
+define weak_odr void @i32_load(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %old = load i32, i32 addrspace(1)* %place
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_load_constant(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %old = load i32, i32 addrspace(1)* %place, !invariant.load !{}
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_store(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  store i32 %new, i32 addrspace(1)* %place
+  ret void
+}
+define weak_odr void @i32_add(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  %old = atomicrmw add i32 addrspace(1)* %place, i32 %new monotonic
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_min(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  %old = atomicrmw min i32 addrspace(1)* %place, i32 %new monotonic
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_max(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  %old = atomicrmw max i32 addrspace(1)* %place, i32 %new monotonic
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_or(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  %old = atomicrmw or i32 addrspace(1)* %place, i32 %new monotonic
+  store i32 %old, i32* %value
+  ret void
+}
+
+define internal i64 addrspace(1)* @i64_place(i64* %address, i32* %index) alwaysinline {
+  %a = load i64, i64* %address
+  %i = load i32, i32* %index
+  %first = inttoptr i64 %a to i64 addrspace(1)*
+  %place = getelementptr inbounds i64, i64 addrspace(1)* %first, i32 %i
+  ret i64 addrspace(1)* %place
+}
+define weak_odr void @i64_load(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %old = load i64, i64 addrspace(1)* %place
+  store i64 %old, i64* %value
+  ret void
+}
+define weak_odr void @i64_load_constant(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %old = load i64, i64 addrspace(1)* %place, !invariant.load !{}
+  store i64 %old, i64* %value
+  ret void
+}
+define weak_odr void @i64_store(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %new = load i64, i64* %value
+  store i64 %new, i64 addrspace(1)* %place
+  ret void
+}
+define weak_odr void @i64_add(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %new = load i64, i64* %value
+  %old = atomicrmw add i64 addrspace(1)* %place, i64 %new monotonic
+  store i64 %old, i64* %value
+  ret void
+}
+define weak_odr void @i64_min(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %new = load i64, i64* %value
+  %old = atomicrmw min i64 addrspace(1)* %place, i64 %new monotonic
+  store i64 %old, i64* %value
+  ret void
+}
+define weak_odr void @i64_max(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %new = load i64, i64* %value
+  %old = atomicrmw max i64 addrspace(1)* %place, i64 %new monotonic
+  store i64 %old, i64* %value
+  ret void
+}
+define weak_odr void @i64_or(i64* %address, i32* %index, i64* %value) alwaysinline {
+  %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
+  %new = load i64, i64* %value
+  %old = atomicrmw or i64 addrspace(1)* %place, i64 %new monotonic
+  store i64 %old, i64* %value
+  ret void
+}
+
+define internal float addrspace(1)* @float_place(i64* %address, i32* %index) alwaysinline {
+  %a = load i64, i64* %address
+  %i = load i32, i32* %index
+  %first = inttoptr i64 %a to float addrspace(1)*
+  %place = getelementptr inbounds float, float addrspace(1)* %first, i32 %i
+  ret float addrspace(1)* %place
+}
+define weak_odr void @float_load(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %old = load float, float addrspace(1)* %place
+  store float %old, float* %value
+  ret void
+}
+define weak_odr void @float_load_constant(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %old = load float, float addrspace(1)* %place, !invariant.load !{}
+  store float %old, float* %value
+  ret void
+}
+define weak_odr void @float_store(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %new = load float, float* %value
+  store float %new, float addrspace(1)* %place
+  ret void
+}
+define weak_odr void @float_prefetch(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  call void asm sideeffect "prefetch.global.L2 [$0];", "l"(float addrspace(1)* %place)
+  ret void
+}
+define weak_odr void @float_add(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %new = load float, float* %value
+  %old = atomicrmw fadd float addrspace(1)* %place, float %new monotonic
+  store float %old, float* %value
+  ret void
+}
+
+define internal double addrspace(1)* @double_place(i64* %address, i32* %index) alwaysinline {
+  %a = load i64, i64* %address
+  %i = load i32, i32* %index
+  %first = inttoptr i64 %a to double addrspace(1)*
+  %place = getelementptr inbounds double, double addrspace(1)* %first, i32 %i
+  ret double addrspace(1)* %place
+}
+define weak_odr void @double_load(i64* %address, i32* %index, double* %value) alwaysinline {
+  %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
+  %old = load double, double addrspace(1)* %place
+  store double %old, double* %value
+  ret void
+}
+define weak_odr void @double_load_constant(i64* %address, i32* %index, double* %value) alwaysinline {
+  %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
+  %old = load double, double addrspace(1)* %place, !invariant.load !{}
+  store double %old, double* %value
+  ret void
+}
+define weak_odr void @double_store(i64* %address, i32* %index, double* %value) alwaysinline {
+  %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
+  %new = load double, double* %value
+  store double %new, double addrspace(1)* %place
+  ret void
+}
+define weak_odr void @double_prefetch(i64* %address, i32* %index, double* %value) alwaysinline {
+  %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
+  call void asm sideeffect "prefetch.global.L2 [$0];", "l"(double addrspace(1)* %place)
+  ret void
+}
+define weak_odr void @double_add(i64* %address, i32* %index, double* %value) alwaysinline {
+  %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
+  %new = load double, double* %value
+  %old = atomicrmw fadd double addrspace(1)* %place, double %new monotonic
+  store double %old, double* %value
+  ret void
+}
