@@ -19,7 +19,7 @@ from pliant.solvers.model.layout import Layout
 from pliant.solvers.molecular.three_body import Dynamics, DynamicsState, Result
 from pliant.solvers.molecular.three_body.dynamics import MAX_TRAVEL
 from pliant.solvers.molecular.three_body.elements import symbol
-from pliant.solvers.molecular.three_body.stillinger_weber import fitted_silicon
+from pliant.solvers.molecular.three_body.learning.stillinger_weber import fitted_silicon
 from pliant.solvers.runtime.arrays import check_finite
 from pliant.solvers.runtime.device import runtime
 

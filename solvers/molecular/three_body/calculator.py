@@ -1,15 +1,12 @@
 """The ASE calculator."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from ase.calculators.calculator import Calculator, all_changes
 
-from pliant.solvers.molecular.three_body.evaluator import Evaluator
-
-if TYPE_CHECKING:
-    from pliant.solvers.molecular.three_body.potential import Potential
+from pliant.solvers.molecular.three_body.evaluator import Evaluable, Evaluator
 
 
 class SplineCalculator(Calculator):  # type: ignore[misc]
@@ -17,7 +14,7 @@ class SplineCalculator(Calculator):  # type: ignore[misc]
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]
 
-    def __init__(self, potential: "Potential", options: dict[str, Any]) -> None:
+    def __init__(self, potential: Evaluable, options: dict[str, Any]) -> None:
         super().__init__()
         self._potential, self._options = potential, options
         self._evaluator = Evaluator(potential, [], **options)  # a bad option is refused now

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pliant._errors import InputError, optional_module
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numbers
-from pliant.solvers.molecular.three_body.geometry import Arr
+from pliant.solvers.molecular.three_body.kernels.geometry import Arr
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.runtime.arrays import Array, as_real
 from pliant.solvers.runtime.launch import guarded

@@ -4,23 +4,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.molecular.three_body.backends import requested_backend, select
-from pliant.solvers.molecular.three_body.buckets import Buckets, build_buckets
+from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.elements import atomic_number
 from pliant.solvers.molecular.three_body.frames import Layout
+from pliant.solvers.molecular.three_body.kernels.backends import Backend, requested_backend, select
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets, build_buckets
+from pliant.solvers.molecular.three_body.kernels.terms import ENERGY, FORCE, VIRIAL, Terms, sum_by_frame
 from pliant.solvers.molecular.three_body.splines import Integers
-from pliant.solvers.molecular.three_body.terms import ENERGY, FORCE, VIRIAL, Terms, sum_by_frame
 from pliant.solvers.runtime.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of
 
-if TYPE_CHECKING:
-    from pliant.solvers.molecular.three_body.potential import Potential
+
+class Evaluable(Protocol):
+    """What an evaluator needs of a `Potential`, which itself evaluates through this module."""
+
+    basis: Basis
+
+    def _terms(self, backend: Backend, dtype: torch.dtype) -> Terms: ...
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Evaluator:
 
     def __init__(
         self,
-        potential: "Potential",
+        potential: Evaluable,
         species: Array,
         *,
         pbc: Array = True,

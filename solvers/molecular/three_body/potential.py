@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from pliant._errors import InputError, optional_module
 from pliant._files import PathLike, atomic_write, read_text
-from pliant.solvers.molecular.three_body.backends import Backend
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, Result
-from pliant.solvers.molecular.three_body.lammps import format_lammps, parse_lammps
-from pliant.solvers.molecular.three_body.terms import Terms
-from pliant.solvers.molecular.three_body.uf3_json import Model, format_json, parse_json
+from pliant.solvers.molecular.three_body.formats.lammps import format_lammps, parse_lammps
+from pliant.solvers.molecular.three_body.formats.uf3_json import Model, format_json, parse_json
+from pliant.solvers.molecular.three_body.kernels.backends import Backend
+from pliant.solvers.molecular.three_body.kernels.terms import Terms
 from pliant.solvers.runtime.arrays import Array
 
 MAX_FILE_BYTES = 2**28

@@ -17,7 +17,7 @@ from pliant.commands.outputs import check_output, check_plot, refuse_overwriting
 
 if TYPE_CHECKING:
     from pliant.solvers.molecular.three_body import Basis, Frames, Potential, Prediction
-    from pliant.solvers.molecular.three_body.backends import Backend
+    from pliant.solvers.molecular.three_body.kernels.backends import Backend
 
 app = typer.Typer(help="Fit, train, evaluate and export three-body spline potentials (UF3).", no_args_is_help=True)
 
@@ -110,8 +110,8 @@ def evaluate(
 ) -> None:
     """Measure a potential's errors on frames, or write its predictions."""
     from pliant.solvers.molecular import three_body
-    from pliant.solvers.molecular.three_body.backends import select
-    from pliant.solvers.molecular.three_body.parity import plot_parity
+    from pliant.solvers.molecular.three_body.kernels.backends import select
+    from pliant.solvers.molecular.three_body.learning.parity import plot_parity
 
     _check_outputs([model, frames], out, (".xyz", ".extxyz"), plot)
     potential, data = _load(model), three_body.read_xyz(frames, energy_key=energy_key, forces_key=forces_key)
@@ -149,7 +149,7 @@ class _Job:
     def __init__(self, frames: Path, settings: Path, out: Path, test: Path | None, plot: Path | None) -> None:
         from pliant.engine.description import yaml_file
         from pliant.solvers.molecular.three_body import read_xyz
-        from pliant.solvers.molecular.three_body.settings import SettingsFile
+        from pliant.solvers.molecular.three_body.learning.settings import SettingsFile
 
         _check_outputs([frames, settings, test], out, (".json",), plot)
         values, self.source = yaml_file.read(settings)
@@ -183,7 +183,7 @@ class _Job:
         return configure(**options | {key: value for key, value in flags.items() if value is not None})
 
     def finish(self, potential: "Potential", evaluator: "Backend", status: Any, as_json: bool) -> None:
-        from pliant.solvers.molecular.three_body.parity import plot_parity
+        from pliant.solvers.molecular.three_body.learning.parity import plot_parity
 
         potential.save(self.out)
         predictions = {

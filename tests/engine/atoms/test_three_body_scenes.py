@@ -6,7 +6,8 @@ from three_body_cases import FIXTURES
 
 import pliant
 from pliant.solvers.molecular import three_body
-from pliant.solvers.molecular.three_body import crystals, stillinger_weber
+from pliant.solvers.molecular.three_body import crystals
+from pliant.solvers.molecular.three_body.learning import stillinger_weber
 
 
 def scene(settings=None, **changes):

@@ -12,14 +12,14 @@ from torch import Tensor
 from pliant._errors import InputError, SimulationError
 from pliant._files import PathLike, check_writable
 from pliant.solvers.molecular.three_body.basis import Basis
-from pliant.solvers.molecular.three_body.cache import content_hash
-from pliant.solvers.molecular.three_body.checkpoint import Checkpoint
 from pliant.solvers.molecular.three_body.frames import Frames
-from pliant.solvers.molecular.three_body.loss import Targets, check_data, penalty, shares
+from pliant.solvers.molecular.three_body.kernels.terms import ENERGY, FORCE, Terms, sum_by_frame
+from pliant.solvers.molecular.three_body.learning.cache import content_hash
+from pliant.solvers.molecular.three_body.learning.checkpoint import Checkpoint
+from pliant.solvers.molecular.three_body.learning.loss import Targets, check_data, penalty, shares
+from pliant.solvers.molecular.three_body.learning.runtime import Pipeline, TrainingRuntime, configure_training
+from pliant.solvers.molecular.three_body.learning.settings import LossSettings, OptimizerSettings, Regularisation
 from pliant.solvers.molecular.three_body.potential import Potential
-from pliant.solvers.molecular.three_body.runtime import Pipeline, TrainingRuntime, configure_training
-from pliant.solvers.molecular.three_body.settings import LossSettings, OptimizerSettings, Regularisation
-from pliant.solvers.molecular.three_body.terms import ENERGY, FORCE, Terms, sum_by_frame
 from pliant.solvers.runtime.arrays import check_memory
 
 MAX_DENSE_BYTES = 2**31  # "auto" keeps the features of all frames up to this size

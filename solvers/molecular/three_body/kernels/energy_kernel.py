@@ -4,8 +4,8 @@
 import taichi as ti
 from torch import Tensor
 
-from pliant.solvers.molecular.three_body.buckets import Buckets
-from pliant.solvers.molecular.three_body.geometry import (
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
+from pliant.solvers.molecular.three_body.kernels.geometry import (
     END_PAIR,
     FIRST_PAIR,
     FIRST_POLYNOMIAL,
@@ -23,7 +23,7 @@ from pliant.solvers.molecular.three_body.geometry import (
     pair_block,
     triplet_block,
 )
-from pliant.solvers.molecular.three_body.tables import Polynomials, Tables
+from pliant.solvers.molecular.three_body.kernels.tables import Polynomials, Tables
 from pliant.solvers.runtime.arrays import TAICHI_TYPES
 from pliant.solvers.runtime.launch import guarded
 

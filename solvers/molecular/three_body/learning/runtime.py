@@ -9,13 +9,13 @@ from torch import Tensor
 
 from pliant._errors import InputError
 from pliant._files import PathLike
-from pliant.solvers.molecular.three_body import basis_kernels, reference
-from pliant.solvers.molecular.three_body.backends import Backend, requested_backend, select
 from pliant.solvers.molecular.three_body.basis import Basis
-from pliant.solvers.molecular.three_body.buckets import Buckets, build_buckets
-from pliant.solvers.molecular.three_body.cache import Cache
 from pliant.solvers.molecular.three_body.frames import Frames, frame_name
-from pliant.solvers.molecular.three_body.tables import tables
+from pliant.solvers.molecular.three_body.kernels import basis_kernels, reference
+from pliant.solvers.molecular.three_body.kernels.backends import Backend, requested_backend, select
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets, build_buckets
+from pliant.solvers.molecular.three_body.kernels.tables import tables
+from pliant.solvers.molecular.three_body.learning.cache import Cache
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
 from pliant.solvers.runtime.device import runtime
 

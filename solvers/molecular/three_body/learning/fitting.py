@@ -12,10 +12,10 @@ from pliant._errors import InputError
 from pliant.solvers import linalg
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Frames
-from pliant.solvers.molecular.three_body.loss import Progress, Targets, check_data, penalty, shares
+from pliant.solvers.molecular.three_body.learning.loss import Progress, Targets, check_data, penalty, shares
+from pliant.solvers.molecular.three_body.learning.runtime import FitRuntime, Pipeline, configure_fit
+from pliant.solvers.molecular.three_body.learning.settings import LossSettings, Regularisation
 from pliant.solvers.molecular.three_body.potential import Potential
-from pliant.solvers.molecular.three_body.runtime import FitRuntime, Pipeline, configure_fit
-from pliant.solvers.molecular.three_body.settings import LossSettings, Regularisation
 from pliant.solvers.runtime import device as device_layer
 from pliant.solvers.runtime.arrays import check_memory
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pliant._errors import InputError
 from pliant._files import PathLike
-from pliant.solvers.molecular.three_body.archive import read_archive, write_archive
-from pliant.solvers.molecular.three_body.backends import choice
+from pliant.solvers.molecular.three_body.formats.archive import read_archive, write_archive
+from pliant.solvers.molecular.three_body.kernels.backends import choice
 
 _VERSION = 1
 MEMORY_BYTES = 2**29  # past this a memory cache drops its oldest entries, though never its newest

@@ -11,7 +11,7 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant.solvers.molecular.three_body.basis import Basis, Block
 from pliant.solvers.molecular.three_body.frames import Frames
-from pliant.solvers.molecular.three_body.settings import Regularisation
+from pliant.solvers.molecular.three_body.learning.settings import Regularisation
 from pliant.solvers.molecular.three_body.splines import Floats
 
 Progress = Callable[[int], object]  # told how much more is done

@@ -7,10 +7,10 @@ import torch
 
 from pliant.solvers.molecular.neighbors import find_neighbors
 from pliant.solvers.molecular.three_body.crystals import crystal
-from pliant.solvers.molecular.three_body.fitting import fit
 from pliant.solvers.molecular.three_body.frames import Frames
+from pliant.solvers.molecular.three_body.learning.fitting import fit
+from pliant.solvers.molecular.three_body.learning.settings import make_basis
 from pliant.solvers.molecular.three_body.potential import Potential
-from pliant.solvers.molecular.three_body.settings import make_basis
 from pliant.solvers.molecular.three_body.splines import Floats
 
 _EPSILON, _SIGMA = 2.1683, 2.0951  # eV, Å

@@ -7,7 +7,7 @@ import numpy as np
 
 from pliant._errors import optional_module
 from pliant._files import PathLike, atomic_write
-from pliant.solvers.molecular.three_body.accuracy import Prediction
+from pliant.solvers.molecular.three_body.learning.accuracy import Prediction
 from pliant.solvers.molecular.three_body.splines import Floats
 
 _MAX_POINTS = 50_000  # of one set in one panel; more only hide each other

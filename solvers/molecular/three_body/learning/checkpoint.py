@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pliant._errors import InputError
 from pliant._files import PathLike
-from pliant.solvers.molecular.three_body.archive import read_archive, write_archive
+from pliant.solvers.molecular.three_body.formats.archive import read_archive, write_archive
 
 _FORMAT, _VERSION = "pliant three-body checkpoint", 1
 

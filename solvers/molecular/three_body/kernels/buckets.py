@@ -13,7 +13,7 @@ from pliant._errors import InputError
 from pliant.solvers.molecular.neighbors import find_neighbors
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Layout
-from pliant.solvers.molecular.three_body.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES, Arr, Rows
+from pliant.solvers.molecular.three_body.kernels.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES, Arr, Rows
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import guarded

@@ -11,11 +11,11 @@ from three_body_cases import FIXTURES, MILD, SMALL, TUNGSTEN, labelled_frames, r
 
 from pliant import InputError, SimulationError
 from pliant.solvers.molecular import three_body
-from pliant.solvers.molecular.three_body import cache, runtime
-from pliant.solvers.molecular.three_body.checkpoint import Checkpoint
-from pliant.solvers.molecular.three_body.fitting import normal_equations
-from pliant.solvers.molecular.three_body.loss import penalty, shares
-from pliant.solvers.molecular.three_body.settings import Regularisation
+from pliant.solvers.molecular.three_body.learning import cache, runtime
+from pliant.solvers.molecular.three_body.learning.checkpoint import Checkpoint
+from pliant.solvers.molecular.three_body.learning.fitting import normal_equations
+from pliant.solvers.molecular.three_body.learning.loss import penalty, shares
+from pliant.solvers.molecular.three_body.learning.settings import Regularisation
 
 BASIS = random_potential().basis
 read = functools.cache(three_body.read_xyz)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pliant.solvers.molecular.three_body.basis import Basis
-from pliant.solvers.molecular.three_body.geometry import FIRST_BREAK, FIRST_COLUMN, FIRST_POLYNOMIAL
+from pliant.solvers.molecular.three_body.kernels.geometry import FIRST_BREAK, FIRST_COLUMN, FIRST_POLYNOMIAL
 from pliant.solvers.molecular.three_body.splines import Floats
 
 

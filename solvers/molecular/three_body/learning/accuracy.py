@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pliant.solvers.molecular.three_body.frames import Frames
-from pliant.solvers.molecular.three_body.loss import Progress
+from pliant.solvers.molecular.three_body.learning.loss import Progress
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.molecular.three_body.splines import Floats
 

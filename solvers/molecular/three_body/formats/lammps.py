@@ -9,8 +9,8 @@ import numpy as np
 from pliant._errors import InputError
 from pliant.solvers.molecular.three_body.basis import Basis, sorted_elements
 from pliant.solvers.molecular.three_body.elements import atomic_number, symbol
+from pliant.solvers.molecular.three_body.formats.uf3_json import Model
 from pliant.solvers.molecular.three_body.splines import Axis, Floats
-from pliant.solvers.molecular.three_body.uf3_json import Model
 
 _Spline = tuple[tuple[Axis, ...], Floats]
 _MAX_LINE = 1022  # its reader's buffer, less the line end

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pliant.solvers.molecular.three_body.basis import Basis, Block
-from pliant.solvers.molecular.three_body.buckets import Buckets
-from pliant.solvers.molecular.three_body.geometry import LEGS, SPECIES
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
+from pliant.solvers.molecular.three_body.kernels.geometry import LEGS, SPECIES
 from pliant.solvers.molecular.three_body.splines import Axis
 
 _ENTRIES_AT_ONCE = 2**22

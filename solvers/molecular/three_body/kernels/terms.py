@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pliant.solvers.molecular.three_body import basis_kernels, energy_kernel, reference
 from pliant.solvers.molecular.three_body.basis import Basis
-from pliant.solvers.molecular.three_body.buckets import Buckets
-from pliant.solvers.molecular.three_body.tables import polynomials, tables
+from pliant.solvers.molecular.three_body.kernels import basis_kernels, energy_kernel, reference
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
+from pliant.solvers.molecular.three_body.kernels.tables import polynomials, tables
 
 ENERGY, FORCE, VIRIAL = 0, slice(1, 4), slice(4, 10)  # the columns of the terms
 

@@ -10,8 +10,8 @@ import taichi as ti
 import torch
 from torch import Tensor
 
-from pliant.solvers.molecular.three_body.buckets import Buckets
-from pliant.solvers.molecular.three_body.geometry import (
+from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
+from pliant.solvers.molecular.three_body.kernels.geometry import (
     END_PAIR,
     FIRST_COLUMN,
     FIRST_PAIR,
@@ -29,8 +29,8 @@ from pliant.solvers.molecular.three_body.geometry import (
     pair_block,
     triplet_block,
 )
+from pliant.solvers.molecular.three_body.kernels.tables import Tables
 from pliant.solvers.molecular.three_body.splines import Integers
-from pliant.solvers.molecular.three_body.tables import Tables
 from pliant.solvers.runtime.arrays import TAICHI_TYPES
 from pliant.solvers.runtime.launch import guarded
 

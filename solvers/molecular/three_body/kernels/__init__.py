@@ -1,0 +1,1 @@
+"""Neighbour buckets, and the energy, feature and adjoint kernels, beside their reference in plain torch."""
