@@ -1,4 +1,4 @@
-"""Reads mesh files as triangles: OBJ and OFF here, and the others with trimesh."""
+"""Reads mesh files as triangles: OBJ and OFF here, PLY in ply.py, and the others with trimesh."""
 
 import io
 import math
@@ -8,13 +8,13 @@ import warnings
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pliant._errors import InputError
 from pliant._files import decode
 from pliant._schema import LARGEST
+from pliant.engine.geometry.ply import read_ply
 from pliant.engine.geometry.polygons import triangulate
 
 _Polygons = tuple[np.ndarray, np.ndarray, np.ndarray]  # the arguments of `triangulate`
@@ -70,16 +70,16 @@ def _parse(path: Path) -> tuple[np.ndarray, np.ndarray]:
         vertices, indices, sizes = _obj(text) if kind == "obj" else _off(text)
         used, faces = np.unique(triangulate(vertices, indices, sizes), return_inverse=True)
         return vertices[used], faces.reshape(-1, 3)
+    if kind == "ply":
+        vertices, indices, sizes = read_ply(path.read_bytes() if text is None else text.encode(), str(path))
+        return vertices, triangulate(vertices, indices, sizes)
     import trimesh
 
     with warnings.catch_warnings():  # older NumPy only warns of a malformed number, and drops what follows
         warnings.filterwarnings("error", "string or file could not be read")
         source = path if text is None else io.BytesIO(text.encode())
-        mesh = trimesh.load(source, kind, force="mesh", process=False, skip_materials=True, fix_texture=False)
-    vertices, polygons = np.array(mesh.vertices, float), _ply_polygons(mesh)
-    if not len(polygons):
-        return vertices, np.array(mesh.faces, int)
-    return vertices, triangulate(vertices, np.concatenate(polygons).astype(int), np.array(list(map(len, polygons))))
+        mesh = trimesh.load(source, kind, force="mesh", process=False, skip_materials=True)
+    return np.array(mesh.vertices, float), np.array(mesh.faces, int)
 
 
 def _obj(text: str) -> _Polygons:
@@ -115,16 +115,6 @@ def _off(text: str) -> _Polygons:
     if len(sizes) < polygons or len(corners) != sum(sizes):
         raise ValueError("it has fewer faces or corners than it says")
     return vertices, np.fromiter(map(int, corners), int), np.array(sizes, int)
-
-
-def _ply_polygons(mesh: Any) -> Any:
-    """A PLY file's faces as it gives them, if they are not just triangles."""
-    data = mesh.metadata.get("_ply_raw", {}).get("face", {}).get("data", {})
-    names = data if isinstance(data, dict) else data.dtype.names
-    for name in {"vertex_index", "vertex_indices"}.intersection(names):
-        if len(data[name]) < len(mesh.faces):
-            return data[name] if isinstance(data, dict) else data[name]["f1"]
-    return []
 
 
 def _tidy_text(path: Path) -> str | None:

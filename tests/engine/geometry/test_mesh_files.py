@@ -1,6 +1,7 @@
 """Mesh files as people save them. Nothing here compiles."""
 
 import itertools
+import struct
 
 import numpy as np
 import pytest
@@ -79,6 +80,7 @@ def test_a_fault_is_named(read, monkeypatch, suffix):
         read(suffix, TEXTS[suffix].encode())
 
 
+@pytest.mark.filterwarnings("ignore:.*ends after")
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.sampled_from(list(TEXTS)), st.floats(0, 1), st.integers(0, 9), st.text("vf/-e.,#\n 019", max_size=4))
 def test_a_mangled_mesh_is_refused_or_is_a_solid(read, suffix, share, removed, inserted):
@@ -120,6 +122,34 @@ def test_a_concave_face_is_not_bridged(read, form):
     polygons = [np.roll(range(plane, 16, 2), first)[::way] for plane in (0, 1) for first in range(8) for way in (1, -1)]
     corners = read(form if len(form) == 3 else "ply", polygon_file(form, points, polygons))
     assert trimesh.triangles.area(corners).sum() == pytest.approx(5 * len(polygons))
+
+
+@pytest.mark.parametrize("form", ["ascii", "binary_little_endian", "binary_big_endian"])
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 3), (3, 4, 5)])
+def test_a_ply_file_may_mix_polygons_and_hold_more_than_a_surface(read, form, sizes):
+    points = [(0, 0, 0), (2, 1, 0), (4, 0, 0), (2, 4, 0), (0, 3, 0)]  # the second is a notch
+    polygons, areas = {3: [0, 2, 3], 4: [0, 1, 2, 3], 5: [0, 1, 2, 3, 4]}, {3: 8, 4: 6, 5: 9}
+    head = f"""ply\nformat {form} 1.0\ncomment an element of art\nelement note 1\nproperty list int short text
+element vertex 5\nproperty uchar red\nproperty double x\nproperty float32 y\nproperty short z
+element face {len(sizes)}\nproperty int8 flag\nproperty list ushort uint vertex_index
+property list uchar float texcoord\nend_header\n"""
+    rows = [("ihh", 2, 7, 7), *(("Bdfh", 255, *point) for point in points)]
+    rows += [(f"bH{n}IB{2 * n}f", -1, n, *polygons[n], 2 * n, *[0.5] * (2 * n)) for n in sizes]
+    if form == "ascii":
+        body = "".join(" ".join(map(str, row[1:])) + "\n" for row in rows).encode()
+    else:
+        body = b"".join(struct.pack("<>"["big" in form] + row[0], *row[1:]) for row in rows)
+    corners = read("ply", head.encode() + body)
+    assert len(corners) == sum(sizes) - 2 * len(sizes)
+    assert trimesh.triangles.area(corners).sum() == pytest.approx(sum(map(areas.get, sizes)))
+    with pytest.raises(InputError, match="fewer texcoord than it says|shorter than its header says"):
+        read("ply", head.encode() + body[:-5])
+
+
+def test_a_text_ply_file_that_ends_early_gives_a_warning(read):
+    with pytest.warns(UserWarning, match="ends after 12 of 13 faces"):
+        corners = read("ply", TEXTS["ply"].rstrip().replace("face 12", "face 13").encode())
+    np.testing.assert_array_equal(corners, BOX.triangles)
 
 
 @pytest.mark.parametrize(("shift", "volumes"), [(3, 1 + 1 / 8), (0, 1 - 1 / 8)])
