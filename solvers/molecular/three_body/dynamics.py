@@ -11,7 +11,7 @@ import torch
 from scipy import constants
 from torch import Tensor
 
-from pliant._errors import InputError, optional_module
+from pliant._errors import InputError
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numbers
 from pliant.solvers.molecular.three_body.kernels.geometry import Arr
 from pliant.solvers.molecular.three_body.potential import Potential
@@ -64,7 +64,9 @@ class Dynamics:
             )
         numbers = atomic_numbers(species)
         if masses is None:
-            masses = optional_module("ase.data", "molecules").atomic_masses[numbers]
+            from ase.data import atomic_masses
+
+            masses = atomic_masses[numbers]
         self.masses = as_real(masses, "masses", torch.float64)
         if self.masses.shape != (numbers.size,) or not bool((self.masses.isfinite() & (self.masses > 0)).all()):
             raise InputError(f"masses has shape {tuple(self.masses.shape)}. Give {numbers.size} numbers above 0.")

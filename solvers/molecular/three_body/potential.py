@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from pliant._errors import InputError, optional_module
+from pliant._errors import InputError
 from pliant._files import PathLike, atomic_write, read_text
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, Result
@@ -103,7 +103,6 @@ class Potential:
 
     def calculator(self, **options: Any) -> Any:
         """An ASE calculator of energy, per-atom energies, forces and stress. The options are those of `Evaluator`."""
-        optional_module("ase", "molecules")
         from pliant.solvers.molecular.three_body.calculator import SplineCalculator
 
         return SplineCalculator(self, options)

@@ -1,8 +1,10 @@
-"""Extended xyz files. General readers pass over a short frame or a decimal comma; training data cannot afford that."""
+"""Extended xyz files. ASE reads the headers. The frames are cut here, because its reader stops silently at a blank
+line and passes over a cut number or a spare column, and they are written here, because its writer keeps 8 decimals.
+"""
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,28 +12,13 @@ from pliant._errors import InputError
 from pliant._files import PathLike, atomic_write
 from pliant.solvers.molecular._packed_text import read_packed, write_packed
 from pliant.solvers.molecular.three_body.elements import atomic_number, symbol
+from pliant.solvers.molecular.three_body.formats.xyz_header import read_columns, read_entries
 from pliant.solvers.molecular.three_body.frames import Frames, frame_name
 from pliant.solvers.molecular.three_body.splines import Floats
 
 MAX_FILE_BYTES = 2**31  # after unpacking
-_MAX_HEADER = 2**16
-
-# A header is words, some with a value. Quotes and brackets hold spaces, but an apostrophe inside a word is no quote.
-_QUOTED = r""""(?:[^"\\]|\\.)*"|(?<![^\s=])'[^']*'|\{[^{}]*\}|\[(?:[^][]|\[[^][]*\])*\]"""
-# For a header whose stray marks, as in 5" or [0,1), would enclose a key.
-_PLAINLY_QUOTED = r"""(?<![^\s=])(?:"(?:[^"\\]|\\.)*"|'[^']*'|\{[^{}]*\}|\[[][\w\s,.+-]*\])"""
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _SYNONYMS = {"species": ("species", "z"), "pos": ("pos", "positions"), "forces": ("forces", "force")}
-
-
-class _Frame(NamedTuple):
-    numbers: list[int]
-    positions: Floats
-    forces: Floats
-    cell: Floats
-    pbc: list[bool]
-    energy: float
-    group: str
 
 
 def read_xyz(path: PathLike, *, energy_key: str = "energy", forces_key: str = "forces") -> Frames:
@@ -47,12 +34,9 @@ def read_xyz(path: PathLike, *, energy_key: str = "energy", forces_key: str = "f
             raise InputError(f"{place}: {error}") from error
     if not frames:
         raise InputError(f"{path}: has no frames. Is it the right file?")
-    fields: list[Any] = list(zip(*frames, strict=True))
-    numbers, positions, forces = map(np.concatenate, fields[:3])
-    cells, pbc, energies, groups = map(np.array, fields[3:])
+    numbers, positions, forces, sizes, cells, pbc, energies, groups = map(np.concatenate, zip(*frames, strict=True))
     if forces_key != "forces" and np.isnan(forces).all():
         raise InputError(f"{path}: no frame has {forces_key!r} in its Properties. Check forces_key.")
-    sizes = np.array([len(frame.numbers) for frame in frames])
     return Frames(numbers, positions, sizes, cells, pbc, energies, forces, np.ones(len(frames)), groups, str(path))
 
 
@@ -117,9 +101,10 @@ def _ends_mid_number(rows: list[list[str]]) -> bool:
     return len(set(others)) == 1 and last < others[0] and others[0] >= 4
 
 
-def _parse_frame(header: str, rows: list[list[str]], energy_key: str, forces_key: str) -> _Frame:
-    entries = _entries(header, {"lattice", "pbc", "properties", "config_type", energy_key})
-    columns, width = _columns(entries.get("properties", "species:S:1:pos:R:3"))
+def _parse_frame(header: str, rows: list[list[str]], energy_key: str, forces_key: str) -> tuple[Any, ...]:
+    """The fields of `Frames`, for one frame."""
+    entries = read_entries(header, {"lattice", "pbc", "properties", "config_type", energy_key})
+    columns, width = read_columns(entries.get("properties", "species:S:1:pos:R:3"))
     for atom, row in enumerate(rows, start=1):
         if len(row) != width and ("properties" in entries or len(row) < width):
             raise InputError(f"Atom {atom} has {len(row)} columns, not {width}. Is the frame cut short?")
@@ -139,50 +124,16 @@ def _parse_frame(header: str, rows: list[list[str]], energy_key: str, forces_key
     flags = _words(entries.get("pbc", str("lattice" in entries)).lower().replace(",", " "))
     if len(flags) not in (1, 3) or not set(flags) <= _TRUTH.keys():
         raise InputError(f'pbc is {entries["pbc"]!r}. Give three flags, such as "T T F".')
-    return _Frame(
+    return (
         [numbers[word] for word in species],
         _numbers(positions, "A position").reshape(-1, 3),
         np.full((len(rows), 3), np.nan) if forces is None else _numbers(forces, "A force").reshape(-1, 3),
-        lattice.reshape(3, 3),
-        [_TRUTH[flag] for flag in flags] * (3 // len(flags)),
-        _numbers(entries[energy_key].split(), energy_key, 1)[0] if energy_key in entries else np.nan,
-        entries.get("config_type", ""),
+        [len(rows)],
+        lattice.reshape(1, 3, 3),
+        [[_TRUTH[flag] for flag in flags] * (3 // len(flags))],
+        _numbers(entries[energy_key].split(), energy_key, 1) if energy_key in entries else [np.nan],
+        [entries.get("config_type", "")],
     )
-
-
-def _entries(header: str, wanted: set[str]) -> dict[str, str]:
-    if len(header) > _MAX_HEADER:
-        raise InputError(f"Its header has {len(header):,} characters, past the limit of {_MAX_HEADER:,}. Shorten it.")
-    header = header.replace("“", '"').replace("”", '"')
-    readings = [_pairs(header, quoted, wanted) for quoted in (_QUOTED, _PLAINLY_QUOTED)]
-    entries: dict[str, str] = {}
-    for key, value in max(readings, key=lambda pairs: len({key.lower() for key, _ in pairs})):
-        if key.lower() in entries:
-            raise InputError(f"Its header has {key!r} twice. Keep one.")
-        entries[key.lower()] = value
-    return entries
-
-
-def _pairs(header: str, quoted: str, wanted: set[str]) -> list[tuple[str, str]]:
-    """Keys and their values, where the pattern `quoted` holds spaces. ASE writes an empty value as nothing."""
-    entry = rf"((?:{quoted}|\\.|[^\s=])+)(\s*=(?:\s+(?!\s|\w+=))?({quoted}|(?:{quoted}|\\.|\S)*))?"
-    pairs = ((_unquoted(key), value) for key, assignment, value in re.findall(entry, header) if assignment)
-    return [(key, _unquoted(value)) for key, value in pairs if key.lower() in wanted]
-
-
-def _unquoted(word: str) -> str:
-    return re.sub(r"\\(\W)", r"\1", word[1:-1] if word[:1] + word[-1:] in ('""', "''", "{}") else word)
-
-
-def _columns(properties: str) -> tuple[dict[str, slice], int]:
-    parts, columns, width = properties.lower().split(":"), {}, 0
-    if len(parts) % 3 or not all(re.fullmatch("[0-9]{1,6}", count) for count in parts[2::3]):
-        raise InputError(f"Properties is {properties[:80]!r}. Give name:type:columns, as in species:S:1:pos:R:3.")
-    for name, count in zip(parts[::3], map(int, parts[2::3]), strict=True):
-        if name in columns:
-            raise InputError(f"Properties has {name!r} twice. Keep one.")
-        columns[name], width = slice(width, width + count), width + count
-    return columns, width
 
 
 def _words(value: str) -> list[str]:

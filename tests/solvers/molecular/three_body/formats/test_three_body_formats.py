@@ -6,6 +6,7 @@ import subprocess
 import warnings
 from dataclasses import replace
 
+import ase.io
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -139,13 +140,13 @@ def test_a_bad_basis_is_refused(change, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("change", [{}, {"triplets": None, "pairs": SMALL["pairs"] | {"intervals": 30}}])
 def test_an_exported_file_runs_in_lammps(tmp_path, change):
-    lammps, ase_io = shutil.which("lmp") or pytest.skip("needs LAMMPS's lmp"), pytest.importorskip("ase.io")
+    lammps = shutil.which("lmp") or pytest.skip("needs LAMMPS's lmp")
     atoms = pytest.importorskip("ase.build").bulk("Ti", "bcc", 3.0, cubic=True) * 3
     atoms.numbers[::3] = 28
     atoms.rattle(0.15)
     potential = random_potential(**change)
     potential.save(tmp_path / "model.uf3")
-    ase_io.write(tmp_path / "atoms.data", atoms, format="lammps-data", specorder=["Ti", "Ni"], masses=True)
+    ase.io.write(tmp_path / "atoms.data", atoms, format="lammps-data", specorder=["Ti", "Ni"], masses=True)
     script = f"""units metal\nread_data atoms.data\npair_style uf3 {potential.basis.degree}
         pair_coeff * * model.uf3 Ti Ni\nthermo_style custom pe pxx pyy pzz pyz pxz pxy\nrun 0
         print "$(pe) $(pxx) $(pyy) $(pzz) $(pyz) $(pxz) $(pxy)" file totals
@@ -158,15 +159,15 @@ def test_an_exported_file_runs_in_lammps(tmp_path, change):
 
 
 def test_xyz_agrees_with_ase_both_ways(tmp_path):
-    ase_io, frames = pytest.importorskip("ase.io"), labelled_frames()
+    frames = labelled_frames()
     stresses = three_body.predict(random_potential(), frames).stresses
     three_body.write_xyz(tmp_path / "ours.xyz", frames, stresses)
-    images = ase_io.read(tmp_path / "ours.xyz", ":")
+    images = ase.io.read(tmp_path / "ours.xyz", ":")
     assert_same_frames(three_body.Frames.from_ase(images), frames)
     assert_array_equal(images[0].get_stress(), stresses[0])
-    ase_io.write(tmp_path / "theirs.xyz", images)
+    ase.io.write(tmp_path / "theirs.xyz", images)
     assert_same_frames(
-        read_xyz(tmp_path / "theirs.xyz"), three_body.Frames.from_ase(ase_io.read(tmp_path / "theirs.xyz", ":"))
+        read_xyz(tmp_path / "theirs.xyz"), three_body.Frames.from_ase(ase.io.read(tmp_path / "theirs.xyz", ":"))
     )
 
 
@@ -186,7 +187,7 @@ def test_xyz_agrees_with_ase_both_ways(tmp_path):
 )
 def test_a_header_means_what_it_does_to_ase(tmp_path, header):
     path = written(tmp_path / "one.xyz", f"1\n{header}\nW 0 0 0 42\n")
-    assert_same_frames(read_xyz(path), three_body.Frames.from_ase(pytest.importorskip("ase.io").read(path)))
+    assert_same_frames(read_xyz(path), three_body.Frames.from_ase(ase.io.read(path)))
 
 
 @pytest.mark.parametrize(
@@ -197,22 +198,28 @@ def test_a_header_means_what_it_does_to_ase(tmp_path, header):
         'note=5" energy=2 pbc="F F F"',
         'width=5" energy=2 height=6"',
         "x=[0,1) energy=2 y=(0,1]",
+        'note="" energy=2',
+        "===== energy = 2 => converged",
+        "low stress and a wide Lattice energy=2",
+        'stress="1 2 3 4 5 6" virial=0 json="_JSON {" energy=2',
     ],
 )
 def test_a_loose_header_hides_no_key(tmp_path, header):
     assert read_xyz(written(tmp_path / "one.xyz", f"1\n{header}\nW 0 0 0\n")).energies.tolist() == [2]
 
 
-def test_a_backslash_in_a_path_is_kept(tmp_path):
-    path = written(tmp_path / "one.xyz", '1\nconfig_type="runs\\bulk"\nW 0 0 0\n')
-    assert list(read_xyz(path).groups) == ["runs\\bulk"]
+@pytest.mark.parametrize("name", ["runs\\bulk", "007", "1.50", "T", "fcc[110]", "[1 1 0]", "Bob's", "a=b", ""])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_config_type_is_kept_as_it_was_spelt(tmp_path, name, quote):
+    frames = read_xyz(written(tmp_path / "one.xyz", f"1\nconfig_type={quote}{name}{quote} energy=2\nW 0 0 0\n"))
+    assert list(frames.groups) == [name] and frames.energies.tolist() == [2]
 
 
 def test_a_gzipped_file_with_odd_names_is_read_back(tmp_path):
     frames = replace(labelled_frames()[:2], groups=['a "b" energy=1', "c\\d"])
     three_body.write_xyz(tmp_path / "ours.xyz.gz", frames)
     assert_same_frames(read_xyz(tmp_path / "ours.xyz.gz"), frames)
-    images = pytest.importorskip("ase.io").read(tmp_path / "ours.xyz.gz", ":")
+    images = ase.io.read(tmp_path / "ours.xyz.gz", ":")
     assert_same_frames(three_body.Frames.from_ase(images), frames)
 
 
@@ -269,8 +276,11 @@ def test_xyz_as_people_save_it(tmp_path, content):
         (XYZ.replace("F F F", "T T T"), "frame 2 is periodic, but its cell has no volume"),
         ("", "has no frames"),
         ("1\n\nW 0 0 0\nVEC1 3 0 0\n", "frame 1.*VEC lines"),
+        (XYZ.replace("config_type=bulk", "Bob's energy=2"), "frame 1.*'energy' twice"),
+        (XYZ.replace("3 0 0 0 3", "3,5 0 0 0 3"), "frame 1.*Lattice holds '3,5', which has a comma"),
+        (XYZ.replace("2.50000", "2,5"), "frame 2.*A position holds '2,5', which has a comma"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_bad_xyz_file_names_the_frame(tmp_path, content, message):
     with pytest.raises(InputError, match=f"bad.xyz: {message}"):
