@@ -50,7 +50,7 @@ def _header(file: io.BytesIO) -> tuple[str, dict[str, tuple[int, _Properties]]]:
     """The byte order, which is empty for text; and each element's count and properties."""
     if b"ply" not in file.readline().lower():
         raise ValueError("it does not begin with ply")
-    order, elements, properties = "<", {}, _Properties()
+    order, elements, properties = "<", dict[str, tuple[int, _Properties]](), _Properties()
     for line in file:
         match line.decode(errors="replace").split():
             case ["end_header", *_]:
@@ -76,11 +76,11 @@ def _text(rows: list[bytes], properties: _Properties) -> _Columns:
     for name, (code, size_code) in properties.items():
         if (at >= ends).any():
             break
-        sizes = numbers[at] if size_code else np.ones(len(at))
+        stated = numbers[at] if size_code else np.ones(len(at))
         at = at + bool(size_code)
-        if not ((sizes >= 0) & (at + sizes <= ends)).all():
+        if not ((stated >= 0) & (at + stated <= ends)).all():
             raise ValueError(f"a row has fewer {name} than it says")
-        sizes = sizes.astype(int)
+        sizes = stated.astype(int)
         places = np.repeat(at - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
         with np.errstate(all="ignore"):  # what its type cannot hold is refused later
             columns[name], at = (numbers[places].astype(code), sizes), at + sizes
