@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
+from itertools import compress
 from typing import Any, NoReturn, TypeVar
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
 from pliant._errors import InputError
@@ -24,16 +26,20 @@ def first_order(what: str) -> Callable[[_Function], _Function]:
         forward, backward = function.forward, function.backward
 
         def noting_inputs(ctx: Any, *inputs: Any) -> Any:
-            with torch.enable_grad():
-                ctx.inputs_edge = _Edge.apply(*filter(torch.is_tensor, inputs))  # type: ignore[no-untyped-call]
+            if any(ctx.needs_input_grad):
+                with torch.enable_grad():  # empty tensors that lead to the inputs, without keeping their memory
+                    ctx.input_edges = [x.as_strided((0,), (1,)).clone() for x in compress(inputs, ctx.needs_input_grad)]
             return forward(ctx, *inputs)
 
         def guarded(ctx: Any, *upstream: Any) -> Any:
+            if any(has_tangent(gradient) for gradient in upstream if gradient is not None):
+                _refuse(what)
+            given = [gradient if gradient is None else materialised(gradient) for gradient in upstream]
             if not torch.is_grad_enabled():
-                return backward(ctx, *upstream)
+                return backward(ctx, *given)
             with torch.no_grad():
-                gradients = backward(ctx, *upstream)
-            return _Refusal.apply(what, gradients, ctx.inputs_edge, *upstream)  # type: ignore[no-untyped-call]
+                gradients = backward(ctx, *given)
+            return without_derivative(what, gradients, *ctx.input_edges, *upstream)
 
         for name, method in (("forward", noting_inputs), ("backward", guarded), ("jvp", lambda *_: _refuse(what))):
             setattr(function, name, staticmethod(method))
@@ -42,9 +48,36 @@ def first_order(what: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def refuse_tangent(tensor: torch.Tensor, name: str) -> None:
-    """A kernel reads a dual tensor's values, and would drop its tangent."""
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+def without_derivative(what: str, gradients: Any, *sources: Tensor) -> Any:
+    """`gradients`, a tensor or a tuple, joined to the `sources` that they depend on by a node that raises."""
+    return _Refusal.apply(what, gradients, *sources)  # type: ignore[no-untyped-call]
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def differentiated(*tensors: Tensor) -> bool:
+    """Whether torch follows any of them, in either mode. A dual tensor does not say so by `requires_grad`."""
+    recording = torch.is_grad_enabled()
+    return any((recording and tensor.requires_grad) or has_tangent(tensor) for tensor in tensors)
+
+
+def materialised(gradient: Tensor) -> Tensor:
+    """Torch may give a zero gradient no memory, as in the derivative of `sgn`. A kernel would read address 0."""
+    try:
+        return gradient if gradient.data_ptr() else gradient.clone()
+    except RuntimeError:  # sparse, or batched by vmap: torch's own operations take it, and a launch raises
+        return gradient
+
+
+def refuse_tangent(tensor: Tensor, name: str) -> None:
+    """A kernel reads a dual tensor's values, and would drop its tangent. It cannot read those of torch.func at all."""
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        raise InputError(f"{name} has no memory to read, as inside torch.func. Use torch.autograd.") from None
+    if has_tangent(tensor):
         raise InputError(f"{name} carries a forward-mode tangent, which pliant cannot follow. Use backward().")
 
 
@@ -68,23 +101,11 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-class _Edge(torch.autograd.Function):
-    """An empty tensor that leads to the inputs in the graph, without keeping their memory."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: torch.Tensor) -> torch.Tensor:
-        return torch.empty(0, device="cpu")
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> None:
-        return None
-
-
 class _Refusal(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, what: str, gradients: Any, *sources: Any) -> Any:
         ctx.what = what
-        if isinstance(gradients, torch.Tensor):
+        if isinstance(gradients, Tensor):
             return gradients.detach()
         return tuple(gradient if gradient is None else gradient.detach() for gradient in gradients)
 
