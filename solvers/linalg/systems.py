@@ -1,8 +1,8 @@
-"""`solve` and `right_divide`: their options and shapes, the choice of method, and the gradient."""
+"""`solve` and `right_divide`: their options and shapes, and the choice of method."""
 
 import math
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,22 +10,14 @@ from torch import Tensor
 
 from pliant._errors import InputError, suggest
 from pliant.solvers.linalg import small
-from pliant.solvers.linalg.large import LargeSystems, with_exact_rcond
+from pliant.solvers.linalg.derivatives import Plan, solve_systems
+from pliant.solvers.linalg.large import LargeSystems
 from pliant.solvers.linalg.report import Result, Status, failure
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_memory, kind_of, type_name
 from pliant.solvers.runtime.device import synchronize
 
 _RCOND_MODES = ("estimate", "exact", "diagonal")
 _SLAB = MAX_ELEMENTS  # the most numbers that one launch addresses
-
-
-class _Plan(NamedTuple):
-    """Every solve is X = T⁺ B, or T⁺ᵀ B if `transposed`, for a T that is square or tall, and upper if triangular."""
-
-    method: str
-    transposed: bool
-    rcond_mode: str
-    min_rcond: float
 
 
 def solve(
@@ -45,7 +37,7 @@ def solve(
 ) -> Result:
     """Solves A X = B: by least squares if A is tall, and for the least norm if it is wide.
 
-    Hints are trusted, never verified. Torch callers get gradients to A and B; those of a failed system are zero.
+    Hints are trusted, never verified. Torch callers get derivatives of any order; a failed system's are zero.
 
     Args:
         A: (…, m, n). One axis is a column, and a number is 1 × 1.
@@ -82,7 +74,7 @@ def solve(
         rcond, status = a.new_full(batch, math.nan), a.new_zeros(batch, dtype=torch.int32)
     else:
         flip = {"triangular": lower, "cholesky": False, "qr_wide": not transposed}.get(method, transposed)
-        plan = _Plan(method.partition("_")[0], method != "cholesky" and flip != transposed, rcond_mode, min_rcond)
+        plan = Plan(method.partition("_")[0], method != "cholesky" and flip != transposed, rcond_mode, min_rcond)
         x, rcond, status = _solve_batch(a.mT if flip else a, b, batch, plan)
         if check and bool(status.any()):
             index = tuple(status.ne(0).nonzero()[0].tolist())
@@ -149,7 +141,7 @@ def _batch_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
         ) from None
 
 
-def _solve_batch(t: Tensor, b: Tensor, batch: tuple[int, ...], plan: _Plan) -> tuple[Tensor, Tensor, Tensor]:
+def _solve_batch(t: Tensor, b: Tensor, batch: tuple[int, ...], plan: Plan) -> tuple[Tensor, Tensor, Tensor]:
     """Flattens the batch axes, solves, and restores them."""
     count, (rows, n), k = math.prod(batch), t.shape[-2:], b.shape[-1]
     ours = rows <= small.MAX_SIDE and k <= small.MAX_RIGHT_SIDES
@@ -158,14 +150,12 @@ def _solve_batch(t: Tensor, b: Tensor, batch: tuple[int, ...], plan: _Plan) -> t
     check_memory(numbers * t.element_size(), f"Solving {count:,} systems of {rows} × {n}", "Split the batch.")
     t, b = _flattened(t, (1,) if shared else batch), _flattened(b, batch)
     step = _SLAB // max(small.storage(rows, n), rows * k) if ours else count
-    differentiable = torch.is_grad_enabled() and (t.requires_grad or b.requires_grad)
-    run: Any = _Solve.apply if differentiable else _forward
     systems = small.SmallSystems if ours else LargeSystems
     if step >= count:
-        x, rcond, status = run(t, b, plan, systems)[:3]
+        x, rcond, status = solve_systems(t, b, plan, systems)
     else:
         slabs = [slice(first, first + step) for first in range(0, count, step)]
-        parts = [run(t if shared else t[slab], b[slab], plan, systems)[:3] for slab in slabs]
+        parts = [solve_systems(t if shared else t[slab], b[slab], plan, systems) for slab in slabs]
         x, rcond, status = (torch.cat(part) for part in zip(*parts, strict=True))
     if len(batch) == 1:
         return x, rcond, status
@@ -177,43 +167,6 @@ def _flattened(x: Tensor, batch: tuple[int, ...]) -> Tensor:
         return x
     matrix = x.shape[-2:]
     return (x if x.numel() == math.prod((*batch, *matrix)) else x.expand(*batch, *matrix)).reshape(-1, *matrix)
-
-
-def _forward(t: Tensor, b: Tensor, plan: _Plan, kind: Any, keep: bool = False) -> tuple[Tensor, Tensor, Tensor, Any]:
-    systems, exact = kind(t, plan.method), plan.rcond_mode == "exact"
-    solved = systems.solve(b, plan.transposed, plan.rcond_mode == "estimate", 0.0 if exact else plan.min_rcond, keep)
-    x, rcond, status = with_exact_rcond(t, plan.method, plan.min_rcond, *solved) if exact else solved
-    return x, rcond, status, systems
-
-
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, t: Tensor, b: Tensor, plan: _Plan, kind: Any) -> tuple[Tensor, Tensor, Tensor]:
-        x, rcond, status, ctx.systems = _forward(t.detach(), b.detach(), plan, kind, keep=True)
-        ctx.plan = plan
-        ctx.save_for_backward(t, b, x, status)
-        ctx.mark_non_differentiable(rcond, status)
-        return x, rcond, status
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        (t, b, x, status), (method, transposed, *_), again = ctx.saved_tensors, ctx.plan, ctx.systems.solve_again
-        failed = status.ne(0)[:, None, None]  # their NaN must not reach an input that they share with the others
-        b_grad = again(upstream, not transposed).masked_fill(failed, 0)
-        if not ctx.needs_input_grad[0]:
-            return None, b_grad, None, None
-        left, right = -b_grad, x  # the gradient to the matrix that X solves is left @ rightᵀ
-        if t.shape[1] > t.shape[2] and transposed:
-            left, right = torch.cat([left, again(x, False)], 2), torch.cat([x, upstream - t @ b_grad], 2)
-        elif t.shape[1] > t.shape[2]:
-            left, right = torch.cat([left, b - t @ x], 2), torch.cat([x, again(b_grad, False)], 2)
-        left, right = left.masked_fill(failed, 0), right.masked_fill(failed, 0)
-        t_grad = torch.einsum("bik,bjk->ij", left, right)[None] if len(t) < len(b) else left @ right.mT
-        t_grad = t_grad.mT if transposed else t_grad
-        if method == "cholesky":
-            t_grad = t_grad.tril() + t_grad.mT.tril(-1)
-        return t_grad.triu() if method == "triangular" else t_grad, b_grad, None, None
 
 
 def _now() -> float:

@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 import taichi as ti
 import torch
+from derivative_checks import EVERY_ORDER, check_derivatives, check_first_call_leaves_no_trace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -172,6 +173,46 @@ def test_a_failed_system_adds_nothing_to_a_shared_gradient(route):
     linalg.solve(a, b, check=False).x[0].sum().backward()
     assert b.grad.tolist() == [0.5, 0.5]
     assert a.grad.tolist() == [[[-0.25] * 2] * 2, [[0] * 2] * 2]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_derivatives_of_every_order(route, device, case, transposed, batch):
+    stored, _, options = system(case, 3, batch, rcond=0.5)
+    b = np.random.default_rng(1).normal(size=(2, stored.shape[-1 if transposed else -2], 2))
+    inputs = [torch.tensor(x, device=device) for x in (stored, b)]
+    check_derivatives(lambda a, b: linalg.solve(a, b, transposed=transposed, **options).x, inputs, EVERY_ORDER)
+
+
+@pytest.mark.parametrize("case", ["lu", "tall", "wide"])
+def test_derivatives_of_right_division_and_in_one_operand(route, device, case):
+    a = torch.tensor(system(case, 3, rcond=0.5)[0], device=device)
+    b = torch.arange(a.shape[1]).to(a).cos()
+    check_derivatives(lambda a: linalg.right_divide(b, a).x, [a], EVERY_ORDER)
+    check_derivatives(lambda b: linalg.right_divide(b.square(), a).x, [b], EVERY_ORDER)
+    check_first_call_leaves_no_trace(lambda: lambda a: linalg.right_divide(b, a).x, a)
+
+
+@pytest.mark.parametrize("case", ["lu", "tall", "wide"])
+@pytest.mark.parametrize("spoilt", [0, 1])
+def test_a_failed_system_spoils_no_higher_derivative(route, device, case, spoilt):
+    a = torch.tensor(system(case, 3, rcond=0.5)[0], device=device)
+    b, factors = torch.arange(len(a)).to(a).cos()[:, None], a.new_tensor([0, np.nan])[:, None, None]
+
+    def solve(*operands):
+        operands = [x + factors if k == spoilt else x for k, x in enumerate(operands)]
+        return linalg.solve(*operands, check=False).x[0]
+
+    check_derivatives(solve, [a, b], EVERY_ORDER)
+
+
+def test_a_third_derivative(route):
+    a = torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    x = linalg.solve(a.expand(2, 1), [1.0, 3.0]).x.sum()  # 2 / a
+    for _ in range(3):
+        (x,) = torch.autograd.grad(x, a, create_graph=True)
+    assert x.item() == pytest.approx(-12 / 2**4, rel=1e-12)
 
 
 def test_failures_raise_with_their_cause(route):
