@@ -10,12 +10,14 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant.solvers.molecular.nonbonded.kernels import Variant, repulsion, worker_count
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_integers, as_points, as_real, check_finite, kind_of
+from pliant.solvers.runtime.autograd import first_order, refuse_tangent, without_derivative
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import kernel
 
 Setting = float | Tensor
 
 MAX_PAIRS = MAX_ELEMENTS // 6
+_WHAT = "The repulsion"
 _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     "sigma": ("a finite length above 0", lambda x: x > 0),
     "r_exp": ("a finite number of at least 1", lambda x: x >= 1),
@@ -42,7 +44,7 @@ class Contacts:
         c_rep: The scale; default 1 / (r_exp · sigma ^ r_exp).
         buffer: Added to every contact distance [Å].
 
-    Torch callers get gradients to all of them. No method waits for the device.
+    Torch callers get first derivatives in all of them; the list is a constant. No method waits for the device.
     """
 
     def __init__(
@@ -119,17 +121,16 @@ class Contacts:
         else:
             value, xyz_grad, parts = self._launch(points, packed, variant, constant_weight)
             if differentiable:
-                # A linear function with our gradient, overwritten with our value. Its backward pass runs no Python,
-                # which on a GPU would wait for the interpreter longer than the kernel takes.
-                linear = torch.dot(points.view(-1), xyz_grad.view(-1))
+                linear = _linear(points.view(-1), xyz_grad.view(-1), points, packed)
                 if packed.requires_grad:
-                    linear = linear + torch.dot(packed, parts.sum(dim=1))
+                    linear = linear + _linear(packed, parts.sum(dim=1), points, packed)
                 linear.detach().copy_(value)
                 value = linear
         return kind_of(xyz, *settings).wrap(value)
 
     def _points(self, xyz: Array) -> Tensor:
         points = as_points(xyz, "xyz")
+        refuse_tangent(points, "xyz")
         if points.shape[0] < self._n_atoms:
             raise InputError(f"xyz has {len(points)} atoms, but pairs names atom {self._n_atoms - 1}, counting from 0.")
         return points.contiguous()
@@ -142,6 +143,7 @@ class Contacts:
             if (last := self._last_settings) is not None and last[0] == key:
                 return last[1]
         packed = torch.stack([_setting(value, name, dtype) for name, value in zip(_RANGES, settings, strict=True)])
+        refuse_tangent(packed, "A setting")
         if key is not None:
             self._last_settings = (key, packed)
         return packed
@@ -166,6 +168,7 @@ class Contacts:
         return out if variant.per_pair else out.sum(), extras.get("xyz_grad"), extras.get("settings_grad")
 
 
+@first_order(_WHAT)
 class _Terms(torch.autograd.Function):
     """A sum gets its gradient in the same pass as its value. The terms need a second, with their factors."""
 
@@ -176,10 +179,26 @@ class _Terms(torch.autograd.Function):
         return contacts._launch(xyz, settings, variant, 0.0)[0]
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         _, xyz_grad, parts = ctx.contacts._launch(*ctx.saved_tensors, ctx.variant, 0.0, upstream)
         return xyz_grad, parts.sum(dim=1), None, None
+
+
+def _linear(x: Tensor, slope: Tensor, *inputs: Tensor) -> Tensor:
+    """x · slope, to be overwritten with the true value: torch's own node costs less than one written in Python.
+
+    Its second derivative would be zero, so a recorded backward pass gets a slope that refuses one in the `inputs`.
+    """
+
+    def guard(_: Any, upstream: tuple[Tensor, ...]) -> tuple[Tensor, None] | None:
+        if not torch.is_grad_enabled() or upstream[0] is None:
+            return None
+        return upstream[0] * without_derivative(_WHAT, slope, *inputs), None
+
+    product = torch.dot(x, slope)
+    if product.grad_fn is not None:
+        product.grad_fn.register_hook(guard)
+    return product
 
 
 def _setting(value: Any, name: str, dtype: torch.dtype) -> Tensor:

@@ -8,11 +8,13 @@ from pliant._errors import InputError
 from pliant.solvers.molecular.nonbonded.chemistry import within_bonds
 from pliant.solvers.molecular.nonbonded.restraints import Restraints
 from pliant.solvers.runtime.arrays import as_integers, as_real
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 _DISTANCE_SIGMAS = (0.02, 0.04, 0.15)  # [Å] across one, two and three bonds: lengths, angles and torsions
 _ROUND = 25  # optimiser steps between checks of the pair list
 
 
+@outlasting_inference
 def relax(restraints: Restraints, *, steps: int = 300, sigma: float = 0.15, tether: float = 1.0) -> Restraints:
     """Minimises the repulsion with L-BFGS. Returns restraints rebuilt at the result, which is their `xyz`.
 

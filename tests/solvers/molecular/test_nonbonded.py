@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import taichi as ti
 import torch
+from derivative_checks import FIRST_ORDER, check_derivatives, check_first_call_leaves_no_trace
 
 from pliant import InputError
 from pliant.solvers.molecular import nonbonded
@@ -108,6 +109,25 @@ def test_gradcheck(device, method, tied):
     assert torch.autograd.gradcheck(getattr(contacts, method), inputs, nondet_tol=1e-10)
 
 
+@pytest.mark.parametrize("method", ["nll", "repulsion", "terms"])
+@pytest.mark.parametrize("varied", [(0,), (1, 4), (0, 1, 2, 3, 4)])
+def test_every_derivative_is_right_or_raises(device, method, varied):
+    contacts, xyz = trigonal_contacts()
+    given = [torch.tensor(x, dtype=torch.float64, device=device) for x in (xyz, 0.9, 2.5, 1.5, 0.1)]
+
+    def evaluate(*values):
+        return getattr(contacts, method)(*(dict(enumerate(given)) | dict(zip(varied, values, strict=True))).values())
+
+    right = FIRST_ORDER if method == "terms" else FIRST_ORDER | {"jvp", "dual upstream"}
+    check_derivatives(evaluate, [given[k] for k in varied], right)
+
+
+@pytest.mark.parametrize("method", ["nll", "terms"])
+def test_a_first_call_leaves_no_trace(device, method):
+    xyz = torch.tensor(trigonal_contacts()[1], dtype=torch.float32, device=device)
+    check_first_call_leaves_no_trace(lambda: getattr(trigonal_contacts()[0], method), xyz)
+
+
 def test_the_loss_behaves_as_any_tensor():
     xyz = on_x_axis(0, 3)
     loss = Contacts([[0, 1]], [3.4]).nll(xyz)
@@ -206,11 +226,13 @@ def test_clashes_add_up_to_the_repulsion(data):
     assert (np.diff(overlaps) <= 0).all() and found.clashes(threshold=0.5) == clashes[: (overlaps > 0.5).sum()]
 
 
-def test_relaxing_removes_overlaps_and_keeps_bonds(data):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_relaxing_removes_overlaps_and_keeps_bonds(data, mode):
     start = nonbonded.read(data / "nonbonded" / "5wkd.pdb.gz")
     xyz = start.xyz.copy()
     xyz[-1] = xyz[10]  # a water exactly on a protein atom
-    relaxed = nonbonded.relax(start.rebuilt(xyz), steps=100)
+    with mode():
+        relaxed = nonbonded.relax(start.rebuilt(xyz), steps=100)
     assert not relaxed.clashes(threshold=0.25)
     lengths = [np.linalg.norm(np.subtract(*x[start.bonds.T]), axis=1) for x in (xyz, relaxed.xyz)]
     np.testing.assert_allclose(*lengths, atol=0.02)
