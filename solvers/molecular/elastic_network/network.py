@@ -13,6 +13,7 @@ from pliant._trace import Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, exp, log
 from pliant.solvers.molecular.neighbors import find_neighbors, squared_limit
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.autograd import differentiated, first_order
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import each, kernel, non_finite
 
@@ -49,7 +50,7 @@ def hessian(
         raise InputError(f"spring_constant is {spring_constant}. Give a finite number above 0.")
     if not sparse:
         check_memory(9 * n * n * points.element_size(), f"A dense Hessian of {n:,} nodes", "Pass sparse=True.")
-        if uniform and not (points.requires_grad and torch.is_grad_enabled()):
+        if uniform and not differentiated(points):
             return kind.wrap(_dense(points, cutoff, float(spring_constant), float(exponent)))
 
     i, j, blocks = _blocks(points, cutoff, as_real(spring_constant, "spring_constant", points.dtype), exponent)
@@ -62,8 +63,23 @@ def hessian(
         starts = np.concatenate([[0], counts.cumsum(0).cpu().numpy()])
         return csr_array((values.cpu().numpy(), columns.cpu().numpy(), starts), shape=(3 * n, 3 * n))
     indices = torch.stack([torch.repeat_interleave(counts), columns])
-    with torch.sparse.check_sparse_tensor_invariants(enable=False):
-        return kind.wrap(torch.sparse_coo_tensor(indices, values, (3 * n, 3 * n), is_coalesced=True))
+    return kind.wrap(_Sparse.apply(values, indices, 3 * n))  # type: ignore[no-untyped-call]
+
+
+@first_order("A sparse Hessian")
+class _Sparse(torch.autograd.Function):
+    """A COO tensor. The gradient of torch's own constructor is cut off from the graph, so `jvp` would give zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, indices: Tensor, size: int) -> Tensor:
+        with torch.sparse.check_sparse_tensor_invariants(enable=False):
+            matrix = torch.sparse_coo_tensor(indices, values, (size, size), is_coalesced=True)
+        ctx.save_for_backward(matrix)
+        return matrix
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return upstream.sparse_mask(ctx.saved_tensors[0]).values(), None, None
 
 
 def _springs(points: Tensor, cutoff: float) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant.solvers.molecular.elastic_network.eigensolver import SparseHessian
 from pliant.solvers.runtime.arrays import Array, Kind, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.autograd import first_order
 
 Rigid = int | Literal["auto"]
 
@@ -167,6 +168,7 @@ def _iterate(matrix: _Matrix, n_modes: int, n_rigid: Rigid, zero_tol: float) -> 
     return None
 
 
+@first_order("modes()")
 class _Factor(torch.autograd.Function):
     """Eigenvalues λ, and V = U / √λ. The gradient is that of C = V Vᵀ, so equal kept eigenvalues do no harm."""
 
@@ -177,7 +179,6 @@ class _Factor(torch.autograd.Function):
         return values.to(entries.dtype, copy=True), (spectrum.vectors[:, kept] * values.rsqrt()).to(entries.dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, values_grad: Tensor, factor_grad: Tensor) -> tuple[Tensor | None, ...]:
         spectrum, kept = ctx.spectrum, ctx.kept
         values, vectors = spectrum.values[kept], spectrum.vectors[:, kept]

@@ -13,6 +13,7 @@ from pliant._trace import Memory, Scalar
 from pliant._trace.maths import array, sqrt, where, zeros
 from pliant.solvers.molecular.elastic_network.normal_modes import Modes
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.autograd import first_order
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import each, kernel
 
@@ -90,6 +91,7 @@ class _Push:
             kernel(body, weights.dtype, self.kind)(weights=weights, n=n, count=min(step, count - first), **slab)
 
 
+@first_order("perturbation()")
 class _Response(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, weights: Tensor, push: _Push) -> Tensor:
@@ -98,11 +100,11 @@ class _Response(torch.autograd.Function):
         return push.forward(matrix, weights)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *ctx.push.backward(*ctx.saved_tensors, upstream, ctx.needs_input_grad[1]), None
 
 
+@first_order("The response of modes")
 class _FromModes(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, factor: Tensor, weights: Tensor, push: _Push, columns: Tensor | None) -> Tensor:
@@ -115,7 +117,6 @@ class _FromModes(torch.autograd.Function):
         return result
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         factor, weights = ctx.saved_tensors
         factor_grad, weights_grad = torch.zeros_like(factor), torch.zeros_like(weights)

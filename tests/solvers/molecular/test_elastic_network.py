@@ -6,6 +6,7 @@ import scipy.sparse
 import scipy.spatial
 import taichi as ti
 import torch
+from derivative_checks import EVERY_ORDER, FIRST_ORDER, check_derivatives, check_first_call_leaves_no_trace
 
 from pliant import InputError
 from pliant.solvers.molecular import elastic_network as en
@@ -202,6 +203,39 @@ def test_dfi_gradcheck(device, n_modes, sparse):
         return en.dfi(modes if sparse else en.perturbation(en.covariance(modes))), modes.eigenvalues
 
     assert torch.autograd.gradcheck(dfi, (xyz, constants), nondet_tol=1e-9)
+
+
+ROUTES = {
+    "hessian": (lambda x: en.hessian(x), EVERY_ORDER),
+    "spring constants": (lambda x: en.hessian(x.detach().round(), spring_constant=x.square().sum()), EVERY_ORDER),
+    "eigenvalues": (lambda x: en.modes(en.hessian(x), 5).eigenvalues, FIRST_ORDER),
+    "msf": (lambda x: en.msf(en.covariance(en.hessian(x))), FIRST_ORDER),
+    "perturbation": (lambda x: en.perturbation(en.hessian(x), normalize="mean"), FIRST_ORDER),
+    "force": (lambda x: en.perturbation(torch.ones(6, 6).to(x), "force", x[0]), FIRST_ORDER),
+    "force on modes": (
+        lambda x: en.dfi(en.modes(en.hessian(x.detach().round())), kind="force", force=x[0]),
+        FIRST_ORDER,
+    ),
+    "dfi of modes": (lambda x: en.dfi(en.modes(en.hessian(x), 5)), FIRST_ORDER),
+    "dci of a matrix": (lambda x: en.asymmetry(en.dci(x[:3].square())), EVERY_ORDER),
+}
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_every_derivative_is_right_or_raises(device, name):
+    function, right = ROUTES[name]
+    check_derivatives(function, [torch.tensor(cloud(7).round(), device=device)], right)
+
+
+def test_derivatives_on_the_sparse_route(device):
+    xyz = torch.tensor(cloud(7), device=device)
+    check_derivatives(lambda x: en.hessian(x, sparse=True).values(), [xyz], FIRST_ORDER)
+    check_derivatives(lambda x: en.hessian(x, sparse=True) @ xyz.square().reshape(-1, 1), [xyz], FIRST_ORDER)
+    check_derivatives(lambda x: en.dci(en.modes(en.hessian(x, sparse=True), 5), [0]), [xyz], FIRST_ORDER)
+
+
+def test_a_first_call_leaves_no_trace(device):
+    check_first_call_leaves_no_trace(lambda: ROUTES["dfi of modes"][0], torch.tensor(cloud(7), device=device))
 
 
 def test_gradient_survives_repeated_eigenvalues():
