@@ -16,6 +16,7 @@ from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numb
 from pliant.solvers.molecular.three_body.kernels.geometry import Arr
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.runtime.arrays import Array, as_real
+from pliant.solvers.runtime.autograd import differentiated, outlasting_inference
 from pliant.solvers.runtime.launch import guarded
 
 BOLTZMANN = constants.k / constants.e  # eV/K
@@ -44,6 +45,7 @@ class Dynamics:
         masses: [amu], (N,). Default: the standard atomic weights, from ASE.
     """
 
+    @outlasting_inference
     def __init__(
         self,
         potential: Potential,
@@ -75,8 +77,9 @@ class Dynamics:
         self.evaluator = Evaluator(potential, numbers, pbc=pbc, skin=skin)
         self._kick = (_EV * dt / 2 / self.masses)[:, None]  # velocity a force, over half a step
         self._thermal_speed = (_EV * BOLTZMANN * temperature / self.masses).sqrt()[:, None]
-        self._known: tuple[Tensor, object, Tensor] | None = None  # the last positions, as they were, and forces
+        self._known: tuple[Tensor, object, Tensor] | None = None  # the last step's positions, stamp and forces
 
+    @outlasting_inference
     def start(
         self, positions: Array, n_replicas: int = 1, seed: int | Sequence[int] = 0, first_replica: int = 0
     ) -> DynamicsState:
@@ -102,11 +105,12 @@ class Dynamics:
         v = v - (self.masses[:, None] * v).sum(dim=1, keepdim=True) / self.masses.sum()
         return DynamicsState(x.expand(shape).clone(), v, noise, torch.zeros_like(noise, dtype=torch.bool))
 
+    @outlasting_inference
     def step(self, state: DynamicsState, n: int = 1) -> DynamicsState:
         """The state n steps later. Gradients flow from it to the positions and velocities of `state`."""
         for _ in range(n):
             x, noise = state.positions, state.noise
-            v = state.velocities + self._kick * self.forces(x)
+            v = state.velocities + self._kick * self._forces_at(x)
             drift = v
             if self.damping_time is not None:  # the thermostat acts in the middle of the drift (BAOAB)
                 keep = math.exp(-self.dt / self.damping_time)
@@ -116,16 +120,17 @@ class Dynamics:
             failed = state.failed | ~(drift.detach().abs().amax(dim=(1, 2)) < MAX_TRAVEL / self.dt)
             frozen = failed[:, None, None]
             x = torch.where(frozen, x, x + self.dt * drift)
-            v = torch.where(frozen, state.velocities, v + self._kick * self.forces(x))
+            forces = self.evaluator(x, self.cell).forces
+            v = torch.where(frozen, state.velocities, v + self._kick * forces)
+            self._known = x, self._stamp(x), forces
             state = replace(state, positions=x, velocities=v, noise=noise, failed=failed)
         return state
 
     def forces(self, positions: Tensor) -> Tensor:
         """[eV/Å], (E, N, 3)."""
-        known, stamp = self._known, (positions._version, positions.requires_grad and torch.is_grad_enabled())
-        if known is None or known[0] is not positions or known[1] != stamp:
-            self._known = known = positions, stamp, self.evaluator(positions, self.cell).forces
-        return known[2]
+        if differentiated(*self._inputs(positions)):  # a graph of its own, which no other backward pass frees
+            return self.evaluator(positions, self.cell).forces
+        return self._forces_at(positions).clone()
 
     def potential_energy(self, state: DynamicsState) -> Tensor:
         """[eV], (E,)."""
@@ -142,6 +147,21 @@ class Dynamics:
         freedoms = 3 * max(1, len(self.masses) - (self.damping_time is None))
         temperature: Tensor = 2 * self.kinetic_energy(state) / (freedoms * BOLTZMANN)
         return temperature
+
+    def _forces_at(self, positions: Tensor) -> Tensor:
+        """A step starts with the forces that the last one ended with, unless anything has changed since."""
+        known = self._known
+        if known is not None and known[0] is positions and known[1] == self._stamp(positions):
+            return known[2]
+        return self.evaluator(positions, self.cell).forces
+
+    def _stamp(self, positions: Tensor) -> object:
+        """Changes when an input is written to, or when torch starts or stops following it."""
+        inputs = self._inputs(positions)
+        return [(id(x), x.is_inference() or x._version, x.is_leaf, differentiated(x)) for x in inputs]
+
+    def _inputs(self, positions: Tensor) -> list[Tensor]:
+        return [positions] if self.cell is None else [positions, self.cell]
 
 
 def _draw(noise: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:

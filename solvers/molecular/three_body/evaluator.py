@@ -1,9 +1,9 @@
 """A potential applied to given atoms, again and again as they move."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ from pliant.solvers.molecular.three_body.kernels.buckets import Buckets, build_b
 from pliant.solvers.molecular.three_body.kernels.terms import ENERGY, FORCE, VIRIAL, Terms, sum_by_frame
 from pliant.solvers.molecular.three_body.splines import Integers
 from pliant.solvers.runtime.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 
 class Evaluable(Protocol):
@@ -27,6 +28,19 @@ class Evaluable(Protocol):
     basis: Basis
 
     def _terms(self, backend: Backend, dtype: torch.dtype) -> Terms: ...
+
+
+def _kept(compute: Callable[["Result"], Array]) -> "cached_property[Array]":
+    """A cached property that keeps its gradient even if it is first read under `no_grad` or `inference_mode`."""
+
+    @wraps(compute)
+    def recorded(result: "Result") -> Array:
+        if torch.is_grad_enabled() or not result._terms.requires_grad:
+            return compute(result)
+        with torch.inference_mode(False), torch.enable_grad():
+            return compute(result)
+
+    return cached_property(outlasting_inference(recorded))
 
 
 @dataclass(frozen=True)
@@ -41,27 +55,27 @@ class Result:
     _frame_shape: tuple[int, ...]
     _kind: Kind
 
-    @cached_property
+    @_kept
     def energy(self) -> Array:
         """[eV], (F,)."""
         return self._kind.wrap(self._total(ENERGY).reshape(self._frame_shape))
 
-    @cached_property
+    @_kept
     def atom_energies(self) -> Array:
         """[eV], one for each position. A term belongs wholly to its centre."""
         return self._kind.wrap(self._terms[:, ENERGY].reshape(self._atom_shape).contiguous())
 
-    @cached_property
+    @_kept
     def forces(self) -> Array:
         """[eV/Å], shaped as the positions."""
         return self._kind.wrap(self._terms[:, FORCE].reshape(*self._atom_shape, 3).contiguous())
 
-    @cached_property
+    @_kept
     def virial(self) -> Array:
         """[eV], (F, 6): xx, yy, zz, yz, xz, xy."""
         return self._kind.wrap(self._total(VIRIAL).reshape(*self._frame_shape, 6))
 
-    @cached_property
+    @_kept
     def stress(self) -> Array:
         """[eV/Å³], (F, 6), tension positive. NaN for a frame that is not periodic in all three directions."""
         a, b, c = self._cells.unbind(dim=1)
@@ -148,6 +162,7 @@ class Evaluator:
         check_finite(given, "coefficients")
         return Terms(basis, given, self.backend.selected)
 
+    @outlasting_inference
     def _search(self, x: Tensor, cells: Tensor, has_cell: bool) -> "_NeighborList":
         points, basis = x.reshape(-1, 3), self._potential.basis
         check_finite(points, "positions")

@@ -19,6 +19,7 @@ from pliant.solvers.molecular.three_body.formats.uf3_json import Model, format_j
 from pliant.solvers.molecular.three_body.kernels.backends import Backend
 from pliant.solvers.molecular.three_body.kernels.terms import Terms
 from pliant.solvers.runtime.arrays import Array
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 MAX_FILE_BYTES = 2**28
 
@@ -107,6 +108,7 @@ class Potential:
 
         return SplineCalculator(self, options)
 
+    @outlasting_inference
     def _terms(self, backend: Backend, dtype: torch.dtype) -> Terms:
         key = backend.selected, backend.device, dtype
         if key not in self._ready:

@@ -15,6 +15,7 @@ from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Layout
 from pliant.solvers.molecular.three_body.kernels.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES, Arr, Rows
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
+from pliant.solvers.runtime.autograd import outlasting_inference
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import guarded
 
@@ -42,6 +43,7 @@ class Buckets:
         return Buckets(self.atoms.to(device), self.pairs.to(device), self.legs.to(device))
 
     @cached_property
+    @outlasting_inference
     def frame(self) -> Tensor:
         """Each atom's frame, (N,) int64."""
         return self.atoms[:, FRAME].long()

@@ -11,6 +11,7 @@ from torch import Tensor
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.kernels.geometry import FIRST_BREAK, FIRST_COLUMN, FIRST_POLYNOMIAL
 from pliant.solvers.molecular.three_body.splines import Floats
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Tables:
 
 
 @lru_cache(maxsize=8)
+@outlasting_inference
 def tables(basis: Basis, dtype: torch.dtype, device: torch.device) -> Tables:
     blocks, breaks, pieces = np.zeros((len(basis.blocks), 8), dtype=np.int32), list[float](), []
     polynomials = entries = 0

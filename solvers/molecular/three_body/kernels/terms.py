@@ -9,6 +9,7 @@ from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.kernels import basis_kernels, energy_kernel, reference
 from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
 from pliant.solvers.molecular.three_body.kernels.tables import polynomials, tables
+from pliant.solvers.runtime.autograd import first_order
 
 ENERGY, FORCE, VIRIAL = 0, slice(1, 4), slice(4, 10)  # the columns of the terms
 
@@ -39,6 +40,7 @@ def sum_by_frame(values: Tensor, buckets: Buckets, n_frames: int) -> Tensor:
     return total.index_add(0, buckets.frame, values.double()).to(values.dtype)
 
 
+@first_order("The three-body kernel, unlike backend='reference',")
 class _Kernels(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, cells: Tensor, coefficients: Tensor, terms: Terms, buckets: Buckets) -> Tensor:
@@ -48,7 +50,6 @@ class _Kernels(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, seeds: Tensor) -> tuple[Tensor | None, ...]:
         x, cells, coefficients, out = (tensor.detach() for tensor in ctx.saved_tensors)
         buckets, (for_x, for_cells, for_coefficients, *_) = ctx.buckets, ctx.needs_input_grad

@@ -12,12 +12,14 @@ from pliant.solvers.molecular.three_body.learning.fitting import fit
 from pliant.solvers.molecular.three_body.learning.settings import make_basis
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.molecular.three_body.splines import Floats
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 _EPSILON, _SIGMA = 2.1683, 2.0951  # eV, Å
 _A, _B, _RANGE, _LAMBDA, _GAMMA = 7.049556277, 0.6022245584, 1.8, 21.0, 1.2
 _SPACING = 5.431  # Å
 
 
+@outlasting_inference
 def energy_and_forces(positions: Floats, cell: Floats) -> tuple[float, Floats]:
     """[eV] and [eV/Å] of a periodic cell."""
     found = find_neighbors(positions, _SIGMA * (_RANGE - 1e-6), cell=cell)

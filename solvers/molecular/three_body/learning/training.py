@@ -21,11 +21,13 @@ from pliant.solvers.molecular.three_body.learning.runtime import Pipeline, Train
 from pliant.solvers.molecular.three_body.learning.settings import LossSettings, OptimizerSettings, Regularisation
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.runtime.arrays import check_memory
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 MAX_DENSE_BYTES = 2**31  # "auto" keeps the features of all frames up to this size
 _LBFGS_GAIN = 2.0**30  # torch's L-BFGS ignores curvature below a fixed 1e-10, which a loss near 0.01 soon reaches
 
 
+@outlasting_inference
 def train(
     start: Basis | Potential,
     frames: Frames,
