@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from pliant._errors import InputError, optional_module
+from pliant._errors import InputError
 from pliant._files import PathLike, atomic_write, read_text
-from pliant.solvers.molecular.three_body.backends import Backend
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, Result
-from pliant.solvers.molecular.three_body.lammps import format_lammps, parse_lammps
-from pliant.solvers.molecular.three_body.terms import Terms
-from pliant.solvers.molecular.three_body.uf3_json import Model, format_json, parse_json
+from pliant.solvers.molecular.three_body.formats.lammps import format_lammps, parse_lammps
+from pliant.solvers.molecular.three_body.formats.uf3_json import Model, format_json, parse_json
+from pliant.solvers.molecular.three_body.kernels.backends import Backend
+from pliant.solvers.molecular.three_body.kernels.terms import Terms
 from pliant.solvers.runtime.arrays import Array
+from pliant.solvers.runtime.autograd import outlasting_inference
 
 MAX_FILE_BYTES = 2**28
 
@@ -103,11 +104,11 @@ class Potential:
 
     def calculator(self, **options: Any) -> Any:
         """An ASE calculator of energy, per-atom energies, forces and stress. The options are those of `Evaluator`."""
-        optional_module("ase", "molecules")
         from pliant.solvers.molecular.three_body.calculator import SplineCalculator
 
         return SplineCalculator(self, options)
 
+    @outlasting_inference
     def _terms(self, backend: Backend, dtype: torch.dtype) -> Terms:
         key = backend.selected, backend.device, dtype
         if key not in self._ready:
