@@ -7,6 +7,7 @@ from pliant.materials.material import Elastic, Material, register, registry
 from pliant.materials.muscle import Muscle, MuscleGroup
 from pliant.materials.neo_hookean import NeoHookean
 from pliant.materials.presets import PRESETS
+from pliant.materials.probe import evaluate, listing
 from pliant.materials.sand import Sand
 from pliant.materials.snow import Snow
 from pliant.materials.von_mises import VonMises
@@ -24,6 +25,8 @@ __all__ = [
     "Sand",
     "Snow",
     "VonMises",
+    "evaluate",
+    "listing",
     "register",
     "registry",
 ]

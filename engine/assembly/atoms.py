@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pliant._errors import InputError, optional_module
+from pliant._errors import InputError
 from pliant.engine.assembly.assembly import Assembly, placed
 from pliant.engine.description.atoms import MAX_ATOMS, Atoms, Structure
 from pliant.engine.mechanisms.parts import rotation
@@ -32,6 +32,8 @@ class Contents:
 
 def read_atoms(assembly: Assembly) -> Contents:
     """Checks a scene of atoms against its files."""
+    from ase.data import atomic_masses
+
     from pliant.solvers.molecular.three_body import Potential
     from pliant.solvers.molecular.three_body.elements import atomic_number, symbol
 
@@ -57,7 +59,7 @@ def read_atoms(assembly: Assembly) -> Contents:
             raise InputError(f"the structure has no {unused[0]}. Remove it.")
         table = np.zeros(numbers.max() + 1)
         for number in np.unique(numbers):
-            table[number] = weights.get(number) or optional_module("ase.data", "molecules").atomic_masses[number]
+            table[number] = weights.get(number) or atomic_masses[number]
     turned = cell @ rotation(entity.orientation).as_matrix().T
     return Contents(name, entity, potential, numbers, table[numbers], placed(entity, positions), turned, pbc)
 

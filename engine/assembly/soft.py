@@ -1,16 +1,18 @@
 """A scene's soft bodies and emitters: planned as it is loaded, and filled with particles as it is built."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from pliant._trace import TraceError
 from pliant.engine.assembly.assembly import Assembly, PlannedBody, Sample, Start, placed
 from pliant.engine.description import entities
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Plane, Solid, fill, lattice_counts
 from pliant.engine.mechanisms.parts import Collider, rotation
-from pliant.materials import Liquid
+from pliant.materials import Liquid, Material, evaluate
 from pliant.materials import Muscle as MuscleLaw
 from pliant.materials.material import law_of
 from pliant.solvers.model.model import Model
@@ -21,6 +23,7 @@ MAX_PARTICLES = 64_000_000  # in one environment
 MAX_BODIES = 256
 _QUICK_POINTS = 100_000  # a larger body is not sampled until it is built
 _WIDEST_SPACING = 1.5  # cells
+_SHEARED = [[1.02, 0.03, 0.0], [-0.01, 0.99, 0.02], [0.01, 0.0, 1.0]]
 
 
 def plan_bodies(assembly: Assembly) -> None:
@@ -57,6 +60,7 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
         entity = assembly.scene.entities[name]
         body = replace(plan.record, first=model.particle_slots, first_muscle=len(model.muscles))
         model.bodies.append(body)
+        _try_law(entity.material)  # type: ignore[attr-defined]
         if isinstance(entity, entities.Soft):
             sample = plan.sample or _sample(assembly, name, entity, plan)
             local, positions, spin = (
@@ -80,6 +84,13 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
             start.particles.append({"x": np.clip(entity.position, model.world.lower, model.world.upper), "active": 0.0})
             start.state["used"].append(0)
         _add_muscles(model, entity, plan.index, local)
+
+
+def _try_law(material: Material) -> None:
+    """Warns of a user's law whose stress is not symmetric. Any other fault is for the kernel's trace to report."""
+    if not type(material).__module__.startswith("pliant."):
+        with suppress(TraceError):
+            evaluate(material, _SHEARED)
 
 
 def _lay_grid(world: World, domain: entities.Domain) -> None:

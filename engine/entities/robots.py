@@ -78,9 +78,8 @@ class Robot(Placed):
         """[rad or m], shape (E, J)."""
         positions = self._group(None).columns["q"].read(self._batch.state)
         for first, columns in self._balls:
-            positions[:, first : first + 3] = recomputed(
-                quaternions.to_rotation_vector, columns.read(self._batch.state)
-            )
+            turn = recomputed(quaternions.to_rotation_vector, columns.read(self._batch.state))
+            positions = torch.cat([positions[:, :first], turn, positions[:, first + 3 :]], 1)
         return positions
 
     @property

@@ -17,8 +17,8 @@ MODULES = {
     ".specs": """Atoms Box Capsule Command Control Cylinder Domain Emitter Gains Mesh Move Pin Plane Ranges Reach Rigid
         Robot Sink Soft Sphere Wave""",
     ".materials": """PRESETS Corotated Deformation Elastic Liquid Material Muscle MuscleGroup NeoHookean Sand Snow
-        VonMises register registry""",
-    ".materials.maths": "IDENTITY clamp cos exp log maximum minimum norm sin sqrt where",
+        VonMises evaluate listing register registry""",
+    ".materials.maths": "IDENTITY clamp cos determinant exp gradient log maximum minimum norm sin sqrt where",
     ".scenes": "describe load names path",
     ".scenes.tasks": "ArmTask LiftCube PourWater ScoopSand ShapeDough Task register",
     ".scenes.tasks.distributed": "Shard join",

@@ -90,7 +90,12 @@ def _check_read_back(write: Value, later: Value) -> None:
 
 
 def _check_frozen_store(write: _Placed, earlier: Value) -> None:
-    if write.statement.op == "store" and write.is_inside("frozen") and earlier.op != "load" and earlier.varies:
+    if (
+        write.statement.op == "store"
+        and write.is_inside("frozen")
+        and earlier.varies
+        and any(map(is_varying, earlier.args[3:]))
+    ):
         refuse(
             f"This overwrites, inside `frozen`, what {earlier.line} wrote, whose gradient would stay. "
             "Store it outside `frozen`.",

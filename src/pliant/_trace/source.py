@@ -12,6 +12,7 @@ from pliant._errors import InputError
 
 _PLUMBING = (str(Path(__file__).parent), str(Path(np.__file__).parent))
 _ENGINE = str(Path(__file__).parents[1])
+_MATERIALS = str(Path(_ENGINE, "materials"))
 
 
 class Line(NamedTuple):
@@ -36,14 +37,14 @@ class TraceError(InputError):
 
 
 def calling_line(root: FrameType | None) -> Line | None:
-    """The innermost line being traced, below the frame `root`. A user's line goes before one of the engine's."""
+    """The innermost line being traced, below the frame `root`. A user's law goes before the helpers that it calls."""
     frame: FrameType | None = sys._getframe(1)
     found = None
     while frame is not None and frame is not root:
         file = frame.f_code.co_filename
         if not file.startswith(_PLUMBING) and frame.f_globals.get("__name__") not in ("contextlib", "functools"):
-            if not file.startswith(_ENGINE):
-                return Line(file, frame.f_lineno)
+            if not file.startswith(_MATERIALS):
+                return found if found and file.startswith(_ENGINE) else Line(file, frame.f_lineno)
             found = found or Line(file, frame.f_lineno)
         frame = frame.f_back
     return found

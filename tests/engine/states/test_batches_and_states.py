@@ -9,9 +9,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scenery import box, soft
 from tap_scene import FIXTURES, TAP, assert_same, tap
 
 import pliant
+from pliant.materials import PRESETS
 from pliant.solvers.stepping.kernels import compiled_count
 
 RANGES = {
@@ -146,6 +148,28 @@ def test_a_state_from_another_scene_is_refused_but_a_longer_run_is_not():
     entities["tap"]["speed"] = 0.3
     with pytest.raises(pliant.InputError, match="another scene: entities.tap.speed is 0.23 there and 0.3 here"):
         tap(entities=entities).build().restore(state)
+
+
+def test_a_state_outlives_a_change_of_its_preset_but_not_one_of_its_scene(monkeypatch):
+    def lump(material):
+        return tap(entities={"lump": soft(box(0.02), [0, 0, 0.01], material)}, script=[]).build()
+
+    sim = lump({"preset": "dough", "density": 900})
+    sim.step(2)
+    state = sim.save()
+    with pytest.raises(pliant.InputError, match="material.density is 900.0 there and 800.0 here"):
+        lump({"preset": "dough", "density": 800}).restore(state)
+    with pytest.raises(pliant.InputError, match="another scene"):
+        lump(state.scene["entities"]["lump"]["material"] | {"yield_stress": 5}).restore(state)
+    monkeypatch.setitem(PRESETS, "dough", PRESETS["dough"] | {"yield_stress": 5.0})
+    with pytest.warns(UserWarning, match="another preset: entities.lump.material.yield_stress"):
+        (later := lump({"preset": "dough", "density": 900})).restore(state)
+    assert_same(later.save(), state)
+    monkeypatch.setitem(PRESETS, "dough", PRESETS["honey"])
+    with pytest.warns(UserWarning, match="another preset"):
+        (later := lump({"preset": "dough", "density": 900})).restore(state)
+    volumes = (saved.arrays["particles/lump/F"].det() for saved in (later.save(), state))
+    torch.testing.assert_close(*volumes)
 
 
 def test_the_stored_version_1_state_still_restores():
