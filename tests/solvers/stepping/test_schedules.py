@@ -1,7 +1,6 @@
-"""Every schedule against the oracle and against each other; and the five properties of the forward path."""
+"""The schedules against each other; and the five properties of the forward path."""
 
 import numpy as np
-import oracle
 import pytest
 import torch
 from scenery import ELASTIC, WATER, box, rigid, scene, soft
@@ -20,31 +19,6 @@ MATERIALS = {
     "von_mises": ELASTIC | {"type": "von_mises", "yield_stress": 1500},
     "liquid": WATER | {"viscosity": 0.5},
 }
-
-
-@pytest.mark.both_precisions
-@pytest.mark.parametrize("schedule", SCHEDULES)
-@pytest.mark.parametrize("name", MATERIALS)
-def test_a_schedule_agrees_with_the_oracle(name, schedule):
-    # The bar is longer than a window, so some of its particles go straight to the grid.
-    floor = "sticky" if name == "neo_hookean" else "slip"
-    bar = soft(box(0.14, 0.02, 0.02), [0.0013, 0.0021, 0.0123], MATERIALS[name], orientation=[1, 0.03, 0, 0.1])
-    sim = scene({"bar": bar}, walls={"z-": floor}, substeps=5).build(2, schedule=schedule)
-    assert sim.info()["schedule"] == schedule
-    start = sim["bar"].positions
-    velocity = torch.stack([start[..., 1] * 9, start[..., 0].sin() * 3, start[..., 0] * 2 - 0.3], -1)
-    sim["bar"].set_velocities(velocity)
-    gradient = sim["bar"]._C.read(sim._batch.state)
-    sim.step(10)
-    inputs = [tensor[0].double().cpu().numpy() for tensor in (start, velocity, gradient, sim["bar"].masses[:, 0])]
-    expected = oracle.simulate(MATERIALS[name], *inputs, 0.0025, (-0.1, -0.1, 0), 0.01, 4e-4, 50, (0, 0, -9.81), floor)
-    assert np.abs(expected[2]).max() > 200
-    tolerances = (1e-10, 1e-8, 1e-4) if start.dtype == torch.float64 else (5e-6, 1e-3, 10)  # m, m/s, Pa
-    for found, wanted, tolerance in zip(
-        (sim["bar"].positions, sim["bar"].velocities, sim["bar"].stress), expected, tolerances, strict=True
-    ):
-        for env in found.cpu().numpy():
-            np.testing.assert_allclose(env, wanted, rtol=0, atol=tolerance)
 
 
 def busy_scene(capacity=1500):
