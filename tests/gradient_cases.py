@@ -34,8 +34,13 @@ def weighted(*tensors):
     return total
 
 
-def compare(sim, loss, inputs, rel, step=1e-6):
-    """Each input's gradient along a random direction equals a central difference."""
+def compare(sim, loss, inputs, rel, gpu_rel=None, step=1e-6):
+    """Each input's gradient along a random direction equals a central difference.
+
+    Tolerances are about 10 times the measured error, which is mostly the difference's own rounding. A GPU sums its grid
+    in fixed point, which rounds more; `gpu_rel` follows from the CPU's chunked schedule, which does the same.
+    """
+    rel = gpu_rel if gpu_rel and sim.device.type == "cuda" else rel
     inputs = {key: torch.as_tensor(value, dtype=torch.float64, device=sim.device) for key, value in inputs.items()}
     leaves = {key: value.clone().requires_grad_() for key, value in inputs.items()}
     sim.reset()

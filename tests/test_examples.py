@@ -20,14 +20,14 @@ def example(monkeypatch):
     sys.modules.pop("custom_material", None)
 
 
-def test_a_users_own_law_runs_and_has_the_gradient_of_its_new_parameter(example):
+def test_a_users_own_law_runs_and_has_the_gradient_of_its_new_parameter(example, device):
     assert "tissue" not in registry
     firming = torch.tensor([1.9, 2.0, 2.1, 0.0], requires_grad=True)
     strains = example("custom_material").stretch(firming)
     strains[1].backward()
     less, _, more, none = strains.tolist()
     assert none > less > more
-    assert float(firming.grad[1]) == pytest.approx((more - less) / 0.2, rel=0.02)
+    assert float(firming.grad[1]) == pytest.approx((more - less) / 0.2, rel=1e-3 if device == "cpu" else 0.02)
 
 
 @pytest.mark.slow

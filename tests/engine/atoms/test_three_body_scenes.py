@@ -92,7 +92,7 @@ def test_a_setter_receives_its_gradient():
 
     speed = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
     loss(speed).backward()
-    assert float(speed.grad) == pytest.approx(float(loss(1.001) - loss(0.999)) / 2e-3, rel=1e-6)
+    assert float(speed.grad) == pytest.approx(float(loss(1.001) - loss(0.999)) / 2e-3, rel=1e-8)
 
 
 @pytest.mark.parametrize(

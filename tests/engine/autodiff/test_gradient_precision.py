@@ -74,6 +74,16 @@ def gradients(case, folder):
 
 
 SLOW = ["push", "skid", *registry]
+# On a CPU and on a GPU: about 10 times the error with sums in floats and in fixed point, but at most 2%.
+TOLERANCES = {
+    "bounce": (2e-4, 5e-3),
+    "corotated": (2e-4, 0.015),
+    "liquid": (2e-4, 0.02),
+    "muscle": (1e-4, 0.01),
+    "neo_hookean": (7e-4, 0.02),
+    "sand": (2e-3, 0.02),
+    "von_mises": (6e-4, 0.02),
+}
 
 
 @pytest.mark.parametrize("case", ["bounce", *(pytest.param(case, marks=pytest.mark.slow) for case in SLOW)])
@@ -83,9 +93,11 @@ def test_float32_gradients_agree_with_float64(tmp_path, device, case):
     result = subprocess.run(command, capture_output=True, text=True, env=paths)
     assert result.returncode == 0, result.stderr[-3000:]
     double, single = torch.load(tmp_path / "gradients.pt"), gradients(case, tmp_path)
+    tolerance = TOLERANCES.get(case, (0.02, 0.02))[device == "cuda"]
     for key, expected in double.items():
         assert (single[key].dtype, expected.dtype) == (torch.float32, torch.float64)
-        check(f"float32 {case}, error of d/d {key}", (single[key] - expected).norm() / expected.norm(), 0, abs=0.02)
+        error = (single[key] - expected).norm() / expected.norm()
+        check(f"float32 {case}, error of d/d {key}", error, 0, abs=tolerance)
 
 
 if __name__ == "__main__":

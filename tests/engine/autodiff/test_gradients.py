@@ -31,10 +31,10 @@ def test_c3_every_material_from_rest_and_with_equal_stretches(name):
 
     inputs = {"v": offsets @ rates.mT, "x": cube.positions, **cube.material}
     inputs |= {"activation": [[0.5], [-0.3]]} if name == "muscle" else {}
-    gradients = compare(sim, loss, inputs, rel=2e-2 if registry[name].needs_svd else 1e-4)
+    gradients = compare(sim, loss, inputs, *((1e-5, 5e-4) if registry[name].needs_svd else (5e-6, 1e-4)))
     assert [key for key, gradient in gradients.items() if not gradient.any()] == []
     if name != "sand":  # which has a kink at F = I
-        compare(sim, loss, {"v": 0 * offsets, "x": cube.positions.detach()}, rel=1e-4)
+        compare(sim, loss, {"v": 0 * offsets, "x": cube.positions.detach()}, rel=2e-8, gpu_rel=2e-6)
     still = torch.zeros_like(offsets, requires_grad=True)
     sim.reset()
     loss(still, cube.positions.detach()).backward()
@@ -64,7 +64,7 @@ def test_c2_the_sink_of_a_column_by_its_modulus():
             total = total + taper * (0.05 - sim["column"].center_of_mass[0, 2])
         return total
 
-    gradient = compare(sim, sink, {"modulus": 1e5}, rel=1e-4)["modulus"]
+    gradient = compare(sim, sink, {"modulus": 1e5}, rel=2e-7, gpu_rel=5e-7)["modulus"]
     check("C2 d(sink)/dE [m/Pa]", gradient, -1000 * G * 0.1**2 / (3 * 1e5**2), rel=0.1)
 
 
@@ -93,7 +93,7 @@ def test_c4_every_input_through_contact(tmp_path, thickness):
     inputs = {"target": torch.linspace(0.012, 0.02, 8), "force": 1.5, "kp": 200.0, "kv": 4.0, "limit": 2.0}
     inputs |= {"friction": 0.2, "gravity": [0.5, 1, -9.81], "q": -2e-4, "qd": 0.05, "x": cube.positions}
     inputs |= {"v": [-0.1, 0.05, -0.2], "youngs_modulus": 1e5, "poisson_ratio": 0.2, "density": 1000.0}
-    gradients = compare(sim, loss, inputs, rel=2e-2, step=1e-7)
+    gradients = compare(sim, loss, inputs, rel=5e-5, gpu_rel=2e-2, step=1e-7)
     assert all(gradient.any() for gradient in gradients.values())
 
 
@@ -120,7 +120,7 @@ def test_articulated_dynamics_limits_couplings_and_readouts(tmp_path):
         return weighted(*leg.link_pose("b"), leg.joint_positions, leg.joint_velocities, *readouts)
 
     inputs = {"q": [0.1, 0.2, -0.3, 0.01, 0.003], "qd": [1, -2, 0.5, 1.5, 0.45], "force": [0.1, 0.2, 0.3, 2, 1]}
-    compare(sim, loss, inputs | {"orientation": [1, 0.2, 0.1, 0.3], "spin": [1, 2, -1]}, rel=1e-4)
+    compare(sim, loss, inputs | {"orientation": [1, 0.2, 0.1, 0.3], "spin": [1, 2, -1]}, rel=1e-8)
 
 
 def test_pins_emitters_separate_bodies_and_free_rigid_bodies():
@@ -143,7 +143,8 @@ def test_pins_emitters_separate_bodies_and_free_rigid_bodies():
         return weighted(*(sim[name].positions * 100 for name in ("upper", "lower", "tap")), sim["lid"].velocity)
 
     inputs = {"push": [0.1, 0.05, -0.3], "rise": [0.1, 0, 0.4], "aim": [1, 0.1, 0.05], "speed": 0.8137, "modulus": 3e4}
-    assert all(gradient.any() for gradient in compare(sim, loss, inputs, rel=2e-2, step=1e-7).values())
+    gradients = compare(sim, loss, inputs, rel=2e-5, gpu_rel=2e-2, step=1e-7)
+    assert all(gradient.any() for gradient in gradients.values())
 
 
 @pytest.fixture
@@ -283,7 +284,7 @@ def test_a_policy_trains_through_a_closed_loop_and_detach_cuts_the_tape(tmp_path
             sim.step()
         return sim["cube"].center_of_mass[0, 0]
 
-    compare(sim, loss, {"gains": [-60.0, -1.0]}, rel=2e-2)
+    compare(sim, loss, {"gains": [-60.0, -1.0]}, rel=3e-6)
     early, late = (
         torch.tensor([-60.0, -1.0], dtype=torch.float64, device=sim.device, requires_grad=True) for _ in "ab"
     )

@@ -130,7 +130,7 @@ def test_the_rewards_gradient_matches_a_finite_difference(kind, steps):
     total(descent).backward()
     with torch.no_grad():  # a short step, so that no contact opens or closes within it
         expected = float(total(descent + 1e-7) - total(descent - 1e-7)) / 2e-7
-    assert expected != 0 and float(descent.grad) == pytest.approx(expected, rel=0.02)
+    assert expected != 0 and float(descent.grad) == pytest.approx(expected, rel=5e-5 if kind is PourWater else 1e-6)
 
 
 @pytest.mark.slow

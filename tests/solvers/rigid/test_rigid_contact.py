@@ -419,8 +419,11 @@ def test_the_ground_bears_a_tray_and_the_soft_cube_on_it(schedule):
     assert float(sim["tray"].position[0, 2]) == pytest.approx(0.035, abs=2e-5)
 
 
-def compare_with_differences(make, rollout, start, step=1e-6):
-    """`rollout(sim, inputs)` takes a row of inputs for each environment, and gives a row of results for each."""
+def compare_with_differences(make, rollout, start, rel, floor=5e-4, step=1e-6):
+    """`rollout(sim, inputs)` takes a row of inputs for each environment, and gives a row of results for each.
+
+    Each result's error is relative to `floor` plus the norm of its gradient. `rel` is about 10 times the measured one.
+    """
     start = torch.tensor(start, dtype=torch.float64)
     nudges = step * torch.eye(len(start), dtype=torch.float64)
     results = rollout(make(n_envs=2 * len(start)), torch.cat([start + nudges, start - nudges]))
@@ -428,8 +431,9 @@ def compare_with_differences(make, rollout, start, step=1e-6):
     inputs = start.repeat(len(expected), 1).requires_grad_()
     rollout(make(n_envs=len(expected), requires_grad=True), inputs).diagonal().sum().backward()
     assert np.abs(expected).max() > 1e-3
-    for found, wanted in zip(numbers(inputs.grad), expected, strict=True):
-        assert np.linalg.norm(found - wanted) <= 0.02 * np.linalg.norm(wanted) + 1e-5, (found, wanted)
+    errors = np.linalg.norm(numbers(inputs.grad) - expected, axis=1) / (floor + np.linalg.norm(expected, axis=1))
+    print(f"error {errors.max():.1e}")
+    assert errors.max() <= rel, errors
 
 
 def throw(position, turn, velocity, steps):
@@ -457,8 +461,11 @@ def test_gradients_through_a_glancing_blow(shapes, own, other):
         (PLANE, ((0, 0, 0.02), UPRIGHT)) if other == "plane" else (shapes[other][0], ((0, 0, 0), [0.8, 0.5, 0.3, 0.1]))
     )
     rollout = throw([0.004, -0.007, 0.105], [0.7, -0.2, 0.5, 0.4], [0.05, 0.02, -0.4], 22)
+    # In these two the rollout itself is noisy, so the difference's error grows as its step shrinks.
+    noisy = {("cylinder", "box"): {"rel": 5e-3}, ("cylinder", "capsule"): {"rel": 2e-2, "step": 1e-5}}
+    tolerance = noisy.get((own, other), {"rel": 5e-5 if other in ("plane", "box", "cylinder") else 6e-6})
     compare_with_differences(
-        lambda **options: one_body(shapes[own][0], *base, **options)[0], rollout, [0.2] + [0.0] * 13
+        lambda **options: one_body(shapes[own][0], *base, **options)[0], rollout, [0.2] + [0.0] * 13, **tolerance
     )
 
 
@@ -469,7 +476,7 @@ def test_gradients_of_a_box_that_slides_and_spins_across_an_edge(substeps):
         return one_body(box(0.1, 0.08, 0.04), box(0.3), ((-0.15, 0, -0.15), UPRIGHT), substeps=substeps, **options)[0]
 
     rollout = throw([-0.06, 0, 0.021], [1, 0, 0, 0.2], [0.6, 0.2, 0], 30)
-    compare_with_differences(make, rollout, [0.3] + [0.0] * 12 + [3.0])
+    compare_with_differences(make, rollout, [0.3] + [0.0] * 12 + [3.0], rel=3e-5)
 
 
 @pytest.mark.both_precisions
@@ -510,4 +517,5 @@ def test_gradients_of_an_arm_that_pushes_a_box(tmp_path):
             [sim["box"].position[:, :2], sim["box"].orientation[:, 3:], sim["arm"].contact_force("tip")], 1
         )
 
-    compare_with_differences(lambda **options: build(entities, **options), rollout, [0.1, 2.0, 0.2, 0.3])
+    start = [0.1, 2.0, 0.2, 0.3]  # The vertical force hardly depends on these, so its difference needs a high floor.
+    compare_with_differences(lambda **options: build(entities, **options), rollout, start, 1e-6, floor=6, step=1e-5)
