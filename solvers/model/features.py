@@ -64,8 +64,10 @@ class Features:
     @property
     def fixed_counts(self) -> dict[str, int]:
         """Those that kernels need not look up."""
-        dofs = {"dofs": self.unrolled_dofs} if self.unrolled_dofs or not self.dofs else {}
-        return dofs | ({} if self.several_fields else {"fields": 1})
+        counts = {"dofs": self.unrolled_dofs} if self.unrolled_dofs else {}
+        counts |= {} if self.dofs else {"dofs": 0, "chain_entries": 0}
+        counts |= {} if self.links else {"links": 1}
+        return counts | ({} if self.several_fields else {"fields": 1})
 
     @property
     def epsilon(self) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pliant._trace import Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import TINY, array, constant, largest, maximum, minimum, where, zeros
+from pliant._trace.maths import TINY, array, constant, largest, maximum, where, zeros
 from pliant.solvers.linalg import cholesky
 from pliant.solvers.linalg.factorizations import LU
 from pliant.solvers.model.environment import Env
@@ -27,18 +27,18 @@ def phases(features: Features) -> Stage:
     advance = [Phase(_advance_joint, "dofs")] if features.dofs else []
     if not features.movable:
         return advance
-    start = Phase(_guess_no_change, "dofs", waits=False)
     newton = Solve(
-        search=[start, *contact.until_grips_settle(features, Phase(_minimise))],
+        search=contact.until_grips_settle(features, Phase(_minimise)),
         relation=[Phase(_store_residual)],
         adjoint=[Phase(_solve_transposed)],
     )
     return [
-        Phase(_system_entry, "dof_pairs"),
-        Phase(_impulse_entry, "dofs", waits=False),
+        Phase(_impulse_entry, "dofs"),
         Phase(joint_forces.prepare_joint, "dofs", waits=False),
         *([Phase(joint_forces.prepare_coupling, "couplings", waits=False)] if features.couplings else []),
         *contact.before_solve(features),
+        Phase(_guess_no_change, "dofs", differentiable=False, waits=False),
+        Phase(_system_entry, "dof_pairs", waits=False),
         newton,
         *advance,
         *contact.after_solve(features),
@@ -49,43 +49,47 @@ class _System:
     """Gathers the residual at Δ = `scratch.change`, and on request its Hessian."""
 
     def __init__(self, env: Env, with_hessian: bool) -> None:
-        self._env, self._with_hessian, self.h = env, with_hessian, env.substep()
+        self._with_hessian, self.h = with_hessian, env.substep()
         scratch = env.scratch
+        system, self._hessian, self._residual = scratch.system, scratch.hessian, scratch.residual
+        self._change = scratch.change
         for i in _dofs(env):
             row = Variable(scratch.impulse[i])
-            for j in _dofs(env):
-                low, high = minimum(i, j), maximum(i, j)
-                row.add(-scratch.system[high, low] * self.change(j))
+            for j in _dofs(env, stop=i):  # only the lower triangle is stored
+                entry = system[i, j]
+                row.add(-entry * self.change(j))
+                if with_hessian:
+                    self._hessian[i, j] = entry
+            for j in _dofs(env, start=i):
+                row.add(-system[j, i] * self.change(j))
             force, damping = joint_forces.on_joint(env, i, self.change(i))
-            scratch.residual[i] = row.get() + self.h * force
+            self._residual[i] = row.get() + self.h * force
             if with_hessian:
-                for j in _dofs(env, i):
-                    scratch.hessian[i, j] = scratch.system[i, j]
-                scratch.hessian[i, i] = scratch.system[i, i] + self.h * damping
+                self._hessian[i, i] = system[i, i] + self.h * damping
         if env.features.couplings:
             joint_forces.apply_couplings(env, self)
         if env.features.rigid_contact:
             contact.apply(env, self, with_hessian)
 
     def change(self, dof: Scalar) -> Scalar:
-        return constant(self._env.scratch.change[dof])
+        return constant(self._change[dof])
 
     def push(self, dof: Scalar, force: Scalar) -> None:
-        self._env.scratch.residual.add(dof, self.h * force)
+        self._residual.add(dof, self.h * force)
 
     def stiffen(self, i: Scalar, j: Scalar, damping: Scalar) -> None:
         if self._with_hessian:
-            self._env.scratch.hessian.add((i, j), self.h * damping)
+            self._hessian.add((i, j), self.h * damping)
 
 
-def _dofs(env: Env, stop: Scalar = None) -> Iterable[Scalar]:
+def _dofs(env: Env, start: Scalar = 0, stop: Scalar = None) -> Iterable[Scalar]:
     stop = env.count("dofs") if stop is None else stop
-    return range(stop) if env.features.unrolled_dofs else loop(stop)
+    return range(start, stop) if env.features.unrolled_dofs else loop(start, stop)
 
 
-def _total(env: Env, term: Any, stop: Scalar = None) -> Scalar:
+def _total(env: Env, term: Any) -> Scalar:
     result = Variable(0.0)
-    for i in _dofs(env, stop):
+    for i in _dofs(env):
         result.add(term(i))
     return result.get()
 
@@ -152,10 +156,13 @@ def _converged(env: Env) -> Scalar:
 
 
 def _curvature(env: Env) -> Scalar:
-    scratch, total = env.scratch, Variable(0.0)
+    """dᵀ H d, for the direction d."""
+    hessian, direction, total = env.scratch.hessian, env.scratch.direction, Variable(0.0)
     for i in loop(env.count("dofs")):
-        for j in loop(i + 1):
-            total.add(where(i == j, 1, 2) * scratch.hessian[i, j] * scratch.direction[i] * scratch.direction[j])
+        below = Variable(0.0)
+        for j in loop(i):
+            below.add(hessian[i, j] * direction[j])
+        total.add((2 * below.get() + hessian[i, i] * direction[i]) * direction[i])
     return total.get()
 
 

@@ -14,22 +14,22 @@ class Team:
     def lane(self) -> Scalar:
         return self._lane.get() if self.lanes > 1 else 0
 
-    def each(self, count: Scalar) -> Iterator[Scalar]:
-        """Shares `count` items out among the lanes. Every lane must come here."""
+    def each(self, count: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
+        """Shares `count` items out among the lanes, from `first_lane` on and round again. Every lane must come here."""
         if isinstance(count, int) and count <= self.lanes:
             if count:
-                with when(self.lane < count):
-                    yield self.lane if count > 1 else 0
+                with when((place := self._place(first_lane)) < count):
+                    yield place if count > 1 else 0
         else:
-            yield from self.in_rounds(0, count, self.lanes)
+            yield from self.in_rounds(0, count, self.lanes, first_lane)
 
-    def in_rounds(self, start: Scalar, stop: Scalar, step: Scalar) -> Iterator[Scalar]:
+    def in_rounds(self, start: Scalar, stop: Scalar, step: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
         """Each round gives the lanes neighbouring items, and begins `step` after the one before."""
         for first in loop(start, stop, step):
             if self.lanes == 1:
                 yield first
                 continue
-            item = first + self.lane
+            item = first + self._place(first_lane)
             with when(item < stop):
                 yield item
             reconverge()
@@ -37,3 +37,7 @@ class Team:
     def sync(self) -> None:
         if self.lanes > 1:
             self._lane.set(self._first_lane + barrier())
+
+    def _place(self, first_lane: int) -> Scalar:
+        shift = -first_lane % self.lanes
+        return (self.lane + shift) % self.lanes if shift else self.lane

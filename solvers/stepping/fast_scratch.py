@@ -7,19 +7,25 @@ from pliant.solvers.stepping.chunks import team_memory
 from pliant.solvers.stepping.schedule import Schedule
 
 _SHARED_BYTES = 47 * 1024
+# Groups of `tables._SCRATCH`, the most useful first. A set goes in whole, and only after those before it in its row.
+_WANTED = (
+    [{"fixed", "fields", "dofs", "couplings"}],
+    [{"shapes"}],
+    [{"links"}],
+    [{"mass_matrix", "system", "hessian"}, {"hulls"}, {"jacobian"}, {"contacts"}],
+)
 
 
 def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
-    """The smallest groups of arrays, as many as fit.
-
-    The choice is compiled in, so the memory comes in three sizes only, and most scenes that differ a little agree.
-    """
-    features = packing.features
+    """The choice is compiled in, so it is a coarse one, on which scenes of about the same size agree."""
+    features, lengths = packing.features, packing.scratch.lengths
     room = _SHARED_BYTES // (8 if features.double else 4) - team_memory(features, schedule)[0]
     groups, used = set[str](), 0
-    for group, length in sorted(packing.scratch.lengths.items(), key=lambda item: item[1]):
-        if used + length <= room:
-            groups.add(group)
-            used += length
-    sizes = [room] if features.soft else [room // 4, room // 2, room]  # small teams are many, and share a processor's
-    return replace(schedule, fast_groups=frozenset(groups), fast_size=next(size for size in sizes if size >= used))
+    for row in _WANTED:
+        for wanted in row:
+            if used + (needed := sum(lengths.get(group, 0) for group in wanted)) > room:
+                break
+            groups, used = groups | wanted, used + needed
+    # With half the memory, twice as many of a rigid scene's small teams fit on a multiprocessor.
+    is_small = not features.soft and "contacts" in groups and used <= room // 2
+    return replace(schedule, fast_groups=frozenset(groups), fast_size=room // 2 if is_small else room)

@@ -55,7 +55,7 @@ def substep(features: Features) -> Stage:
         P2G,
         *_if(movable, Phase(grid_update.measure_contact, _dirty_count, many=True), decoding),
         *joints.phases(features),
-        *_if(movable, Phase(shapes.store_kick, "shapes")),
+        *_if(movable, Phase(shapes.store_kick, "shapes", waits=False)),
         Phase(grid_update.update, _dirty_count, many=True),
         G2P,
         Phase(_note_substep, differentiable=False),

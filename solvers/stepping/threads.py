@@ -18,6 +18,7 @@ from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.chunks import ChunkWorker
 from pliant.solvers.stepping.passes import Pass, without_gradient
 
+_WARP = 32  # lanes
 Gate = Callable[[Env], Scalar]  # whether an environment takes part
 
 
@@ -49,15 +50,20 @@ class Threads:
                 yield self.binding.env(index, index if self.schedule.chunked else team.index, team.lane, fast), team
 
     def run_in_team(self, env: Env, team: Team, steps: Iterable[Pass]) -> None:
+        """Phases that need not wait begin on other warps than the one before, so that they do run at once."""
+        first_lane = 0
         for step in steps:
             phase = step.phase
-            if not isinstance(phase, Loop) and (not isinstance(phase, Phase) or phase.waits or step.reverse):
+            if isinstance(phase, Phase) and not (phase.waits or step.reverse):
+                first_lane += _WARP
+            elif not isinstance(phase, Loop):
                 team.sync()
+                first_lane = 0
             if isinstance(phase, ParticlePhase):
                 for chunk in loop(Chunk.count(env)):
                     self._worker.run(env, step, phase, chunk)
             elif isinstance(phase, Phase):
-                for item in team.each(count_of(phase.items, env)):
+                for item in team.each(count_of(phase.items, env), first_lane):
                     step.trace(partial(phase.run, env, item))
             elif isinstance(phase, Reduction):
                 with frozen():

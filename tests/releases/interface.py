@@ -93,7 +93,7 @@ def members(name, kind, instance=None):
         if base.__module__.startswith("pliant"):
             names |= {*vars(base), *vars(base).get("__annotations__", ())}
             for method in filter(inspect.isfunction, vars(base).values()):
-                steps = itertools.pairwise(dis.get_instructions(method))
+                steps = itertools.pairwise(dis.get_instructions(inspect.unwrap(method)))
                 names |= {b.argval for a, b in steps if b.opname == "STORE_ATTR" and a.argrepr.endswith("self")}
     found = {}
     for member in sorted(names - set(getattr(kind, "model_fields", ()))):

@@ -31,7 +31,6 @@ from pliant.solvers.model.phases import Loop, Phase, Reduction, Stage
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact.convex import hull
 from pliant.solvers.rigid.joint_forces import System
-from pliant.solvers.rigid.kinematics import chain_dof
 
 # A damper is the mass that it acts on, over one of these times [s]. A load of a × mass gives way at a × time.
 NORMAL_TIME = 4e-6
@@ -54,29 +53,37 @@ def before_solve(features: Features) -> list[Phase]:
 
 
 def after_solve(features: Features) -> list[Phase]:
-    return [Phase(_record_reaction, "links")] if features.rigid_contact else []
+    return [Phase(_record_reaction, "links", waits=False)] if features.rigid_contact else []
 
 
 class _Pair:
     """Two shapes in contact. Twists and wrenches are about `origin`, and are the second's relative to the first's."""
 
     def __init__(self, env: Env, slot: Scalar) -> None:
-        first, second, self._shared = env.constants.array("hull_pairs", 3)[env.plan.contact_pair[slot]]
+        first, second, shared = env.constants.array("hull_pairs", 3)[env.plan.contact_pair[slot]]
         a, b = hull(env, first), hull(env, second)
         self.env, self.slot, self.links = env, slot, (a.link, b.link)
         self.origin, self.normal = constant(env.scratch.hull_frame[second, 3]), env.scratch.contact_normal[slot]
         self.friction = maximum(env.friction(a.owner), env.friction(b.owner))
+        # One thread runs through the columns many times, so all that they share is loaded here.
+        self._chains, self._jacobian = env.constants.array("chains", 2), env.scratch.jacobian
+        self._depths = [env.link(link).depth - shared for link in self.links]
+        self._starts = [env.link(link).chain + shared for link in self.links]
+        self._levers = [self.origin - env.scratch.pose[link][:3] for link in self.links]
 
-    def columns(self) -> Iterator[tuple[Scalar, Array]]:
-        """A run-time loop over the dofs that move one shape but not the other, with the twist that each gives."""
-        env = self.env
-        first, second = (env.link(link).depth - self._shared for link in self.links)
+    def columns(self, last: Scalar = None) -> Iterator[tuple[Scalar, Array]]:
+        """A run-time loop over the dofs that move one shape but not the other, with the twist that each gives.
+
+        It leaves out those after the dof `last`.
+        """
+        first, second = self._depths
         for k in loop(first + second):
-            link = where(k < first, *self.links)
-            dof = chain_dof(env, link, self._shared + where(k < first, k, k - first))
-            twist = env.scratch.jacobian[link, dof]
-            linear = spatial.point_velocity(twist, self.origin - env.scratch.pose[link][:3])
-            yield dof, spatial.join(linear, twist[3:]) * where(k < first, -1.0, 1.0)
+            is_first = k < first
+            dof = self._chains[k + where(is_first, self._starts[0], self._starts[1] - first), 1]
+            with when(last is None or dof <= last):
+                twist = self._jacobian[where(is_first, *self.links), dof]
+                linear = spatial.point_velocity(twist, where(is_first, *self._levers))
+                yield dof, spatial.join(linear, twist[3:]) * where(is_first, -1.0, 1.0)
 
     def twist(self, speeds: Any, held: bool = False) -> Array:
         """From a vector over dofs, which passes no gradient if it is `held`."""
@@ -186,9 +193,8 @@ def apply(env: Env, system: System, with_hessian: bool) -> None:
             system.push(i, column @ total)
             if with_hessian:
                 response = damping @ column
-                for j, other in pair.columns():
-                    with when(j <= i):
-                        system.stiffen(i, j, other @ response)
+                for j, other in pair.columns(last=i):
+                    system.stiffen(i, j, other @ response)
 
 
 def until_grips_settle(features: Features, solve: Phase) -> Stage:

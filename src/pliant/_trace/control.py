@@ -1,7 +1,7 @@
 """Run-time control flow. Python's own `if` and `for` run while tracing, so they specialise and unroll."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ def nested(op: str, args: tuple[Any, ...] = (), detail: Any = None) -> Iterator[
 @contextmanager
 def when(condition: Scalar) -> Iterator[None]:
     """Runs the block only if `condition` holds. Results leave it through memory or a `Variable`."""
-    with nested("when", (convert(condition, "bool"),)):
+    is_certain = not isinstance(condition, Value) and condition
+    with nullcontext() if is_certain else nested("when", (convert(condition, "bool"),)):
         yield
 
 

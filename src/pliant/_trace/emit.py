@@ -1,7 +1,6 @@
 """Writes a trace into Taichi's syntax tree. It, `kernel` and `program` use Taichi's private interface."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -143,7 +142,7 @@ class Emitter:
         value = self._operand(values[0] if values else convert(0, buffer.kind), buffer.kind)
         if op == "add_to":
             call("store", core.expr_add(call("load", value), value))
-        elif op == "load" and (statement.detail is None or statement.detail.constant) and not os.environ.get("NOINV"):
+        elif op == "load" and (statement.detail is None or statement.detail.constant):
             self.expressions[statement] = call("load_constant", value)
         else:
             self.expressions[statement] = call(values[1] if op == "fetch" else op.removeprefix("atomic_"), value)
