@@ -1,5 +1,6 @@
 ; How kernels on a GPU reach tensors. `%value` holds what to write, and receives what was there.
-; Address space 1 is global memory.
+; Address space 1 is global memory. A constant is read by a function of its address alone: LLVM would merge
+; loads marked invariant too, but takes seconds to search a long kernel for them.
 
 define internal i32 addrspace(1)* @i32_place(i64* %address, i32* %index) alwaysinline {
   %a = load i64, i64* %address
@@ -16,7 +17,7 @@ define weak_odr void @i32_load(i64* %address, i32* %index, i32* %value) alwaysin
 }
 define weak_odr void @i32_load_constant(i64* %address, i32* %index, i32* %value) alwaysinline {
   %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
-  %old = load i32, i32 addrspace(1)* %place, !invariant.load !{}
+  %old = call i32 asm "ld.global.nc.s32 $0, [$1];", "=r,l"(i32 addrspace(1)* %place) readnone nounwind willreturn
   store i32 %old, i32* %value
   ret void
 }
@@ -70,7 +71,7 @@ define weak_odr void @i64_load(i64* %address, i32* %index, i64* %value) alwaysin
 }
 define weak_odr void @i64_load_constant(i64* %address, i32* %index, i64* %value) alwaysinline {
   %place = call i64 addrspace(1)* @i64_place(i64* %address, i32* %index)
-  %old = load i64, i64 addrspace(1)* %place, !invariant.load !{}
+  %old = call i64 asm "ld.global.nc.s64 $0, [$1];", "=l,l"(i64 addrspace(1)* %place) readnone nounwind willreturn
   store i64 %old, i64* %value
   ret void
 }
@@ -124,7 +125,7 @@ define weak_odr void @float_load(i64* %address, i32* %index, float* %value) alwa
 }
 define weak_odr void @float_load_constant(i64* %address, i32* %index, float* %value) alwaysinline {
   %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
-  %old = load float, float addrspace(1)* %place, !invariant.load !{}
+  %old = call float asm "ld.global.nc.f32 $0, [$1];", "=f,l"(float addrspace(1)* %place) readnone nounwind willreturn
   store float %old, float* %value
   ret void
 }
@@ -162,7 +163,7 @@ define weak_odr void @double_load(i64* %address, i32* %index, double* %value) al
 }
 define weak_odr void @double_load_constant(i64* %address, i32* %index, double* %value) alwaysinline {
   %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
-  %old = load double, double addrspace(1)* %place, !invariant.load !{}
+  %old = call double asm "ld.global.nc.f64 $0, [$1];", "=d,l"(double addrspace(1)* %place) readnone nounwind willreturn
   store double %old, double* %value
   ret void
 }
