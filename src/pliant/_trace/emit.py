@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,14 @@ import taichi as ti
 from taichi._lib import core
 
 from pliant._trace import access
+from pliant._trace.rules import RULES
 from pliant._trace.statements import MEMORY_WRITES, Block
-from pliant._trace.values import Scalar, Value, convert, kind_of
+from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of
 
 _LLVM_TYPES = {ti.i32: "i32", ti.i64: "i64", ti.f32: "float", ti.f64: "double"}
 _ACCESSES = ("load", *MEMORY_WRITES, "prefetch")
+_ARITHMETIC = {*RULES, *COMPARISONS, "and", "or", "not", "shl", "shr", "cast", "bits", "set", "increase"}
+_DEEPEST = 32  # of an expression, which Taichi walks by recursion
 _RENAMED = {
     **{name: f"cmp_{name}" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{name: f"bit_{name}" for name in ("and", "or", "shl")},
@@ -30,7 +34,7 @@ class Emitter:
         self.builder, self.live = builder, live
         self._arguments: dict[Value, Any] = {}
         self.expressions: dict[Value, Any] = {}
-        self._prologue = Block(None)
+        self._prologue, self._unnamed = Block(None), set[Value]()
         self._numbers: dict[Value, int] = {}
         self._bitcode = access.bitcode("cuda" if ti.lang.impl.current_cfg().arch == ti.cuda else sys.platform)
         self._calls = hashlib.sha256(self._bitcode.read_bytes())
@@ -45,6 +49,7 @@ class Emitter:
 
     def kernel(self, root: Block) -> None:
         """Arithmetic outside the parallel loops is repeated in each, because it would cost a launch of its own."""
+        self._unnamed = _used_once_nearby(root, self.live)
         for statement in root.statements:
             if statement.op == "teams":
                 self._statement(statement)
@@ -187,6 +192,23 @@ class Emitter:
             self.expressions[statement] = self._named(args[0])
         elif op in ("cast", "bits"):
             cast = core.value_cast if op == "cast" else core.bits_cast
-            self.expressions[statement] = self._named(cast(args[0], self.types[kind]))
+            self._define(statement, cast(args[0], self.types[kind]))
         else:
-            self.expressions[statement] = self._named(getattr(core, f"expr_{_RENAMED.get(op, op)}")(*args))
+            self._define(statement, getattr(core, f"expr_{_RENAMED.get(op, op)}")(*args))
+
+    def _define(self, statement: Value, expression: Any) -> None:
+        self.expressions[statement] = (self._checked if statement in self._unnamed else self._named)(expression)
+
+
+def _used_once_nearby(root: Block, live: set[Value]) -> set[Value]:
+    """Values that can be written into the one expression that uses them. Taichi's time is quadratic in its names."""
+    uses = Counter(a for statement in live for a in statement.args if isinstance(a, Value))
+    found, depths = set[Value](), Counter[Value]()
+    for block in (statement.body for statement in root.walk() if statement.body is not None):
+        own = set(block.statements)
+        for statement in block.statements:
+            for a in statement.args if statement in live and statement.op in _ARITHMETIC else ():
+                if isinstance(a, Value) and uses[a] == 1 and a in own and depths[a] < _DEEPEST:
+                    found.add(a)
+                    depths[statement] = max(depths[statement], depths[a] + 1)
+    return found
