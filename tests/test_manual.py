@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
@@ -14,6 +15,7 @@ from pliant import cli, specs
 from pliant.engine.description import yaml_file
 
 ROOT = Path(__file__).parents[1]
+ARCHITECTURE = "docs/architecture.md"
 
 
 def text_of(page):
@@ -52,6 +54,28 @@ def test_the_tutorial_runs_and_learns(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/from-genesis.md"])
 def test_a_page_of_python_runs(page):
     assert (run_python(page)["sim"].time > 0).all()
+
+
+def test_the_laws_in_the_manual_run():
+    with mock.patch.dict(pliant.materials.registry):
+        assert run_python("docs/materials.md")["stress"].ravel().tolist() == pytest.approx([3] + [0] * 8)
+
+
+def test_each_feature_has_the_function_and_the_test_that_the_manual_names():
+    rows = re.findall(
+        r"^\| [^|]+ \| `(\S+)` `(\w+)` \| (?:`(\S+)` `(\w+)`|The same)", text_of(ARCHITECTURE), re.MULTILINE
+    )
+    places = [row[:2] for row in rows] + [(f"tests/{file}", test) for _, _, file, test in rows if file]
+    assert len(rows) > 15
+    for file, name in places:
+        assert re.search(rf"(def|class) {name}\b", text_of(file.replace("…", "solvers/molecular"))), (file, name)
+
+
+def test_the_files_that_the_manual_names_exist():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = " ".join(text_of(page) for page in pages if page != ROOT / ARCHITECTURE)
+    paths = re.findall(r"(?<![\w/])(?:tests|benches|examples|engine|solvers)/[\w/]+\.py", text)
+    assert paths and not [path for path in paths if not (ROOT / path).exists()]
 
 
 def test_the_scenes_in_the_manual_are_valid():

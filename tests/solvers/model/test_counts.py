@@ -34,7 +34,7 @@ def test_one_more_free_box_compiles_nothing_forward_or_backward(device):
         weights[-1].backward()
         assert float(gravity.grad[2]) == pytest.approx(-0.1 * count, rel=1e-3)
 
-    assert_one_compilation(run, [1, 2, 3, 4, 9, 17])
+    assert_one_compilation(run, [1, 2, 3, 4, 9, 17] if device == "cpu" else [1, 2, 3, 4, 5])  # see `fast_scratch`
 
 
 @pytest.mark.parametrize("kind", ["fixed", "soft"])
