@@ -4,6 +4,8 @@ A law's methods run while a kernel is traced, with symbolic values in place of i
 functions of `pliant.materials.maths`, not `if` or `math`, and get their gradients for nothing.
 """
 
+import inspect
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -13,7 +15,7 @@ from pydantic import Field, PrivateAttr
 from pliant._errors import InputError
 from pliant._schema import Aside, Spec
 from pliant._trace import Array, Scalar
-from pliant._trace.maths import IDENTITY, array, largest, log, maximum, sqrt, symmetric
+from pliant._trace.maths import IDENTITY, array, largest, log, maximum, sqrt, symmetric, zeros
 from pliant._trace.source import Line, TraceError
 from pliant.materials.deformation import Deformation
 
@@ -26,11 +28,13 @@ class Response:
         stress: Kirchhoff stress [Pa], shape (3, 3).
         F: The elastic deformation gradient to keep, shape (3, 3).
         history: The one number that a particle remembers besides F. It starts at 0.
+        carried: The fields that the law `carries`, brought up to date.
     """
 
     stress: Array
     F: Array
     history: Scalar
+    carried: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class Material(Spec):
     flows: ClassVar[bool] = False  # Flowing materials mix with each other. Solid bodies touch and part.
     volume_only: ClassVar[bool] = False  # Keeps its volume ratio in place of F, as a liquid does.
     carries: ClassVar[dict[str, Any]] = {}  # More fields for each particle, with their starting values. See `evolve`.
-    _placement: ClassVar[tuple[str, ...]] = ()  # Options that the scene's assembly uses up, and no kernel reads.
+    _placement: ClassVar[
+        tuple[str, ...]
+    ] = ()  # Options that the scene's assembly uses up, and no kernel reads. Not inherited.
     _changes: Aside = PrivateAttr(default_factory=Aside)  # If it comes from a preset: the keys that the scene gave.
 
     @classmethod
@@ -96,7 +102,10 @@ class Material(Spec):
         return deformation.carried
 
     def principal(self, stretches: Array, history: Scalar) -> tuple[Array, Array, Scalar]:
-        """The return map, on 3 trial stretches: (elastic stretches, principal Kirchhoff stresses [Pa], history)."""
+        """The return map, on 3 trial stretches: (elastic stretches, principal Kirchhoff stresses [Pa], history).
+
+        Give it a further argument, of the same name, for each carried field that it needs.
+        """
         raise _lacks(self, "principal")
 
     def stable_substep(self, cell_size: Scalar) -> Scalar:
@@ -106,10 +115,12 @@ class Material(Spec):
 
     def respond(self, trial: Deformation, velocity_gradient: Array, history: Scalar) -> Response:
         """Applies the law and its viscosity. `velocity_gradient` is in 1/s, shape (3, 3)."""
-        F = trial.F
+        F, trial.carried = trial.F, _evolved(self, trial)
         if self.needs_svd:
-            spectrum = trial.spectrum
-            stretches, stresses, history = self.principal(spectrum.stretches, history)
+            spectrum, wanted = trial.spectrum, inspect.signature(self.principal).parameters
+            carried = {name: value for name, value in trial.carried.items() if name in list(wanted)[2:]}
+            stretches, stresses, history = self.principal(spectrum.stretches, history, **carried)
+            stretches = [stretches] * 3 if stretches is not None and not np.ndim(stretches) else stretches
             stress = spectrum.compose(_shaped(self, "principal", stresses, (3,)))
             F = F + spectrum.compose(_shaped(self, "principal", stretches, (3,)) / spectrum.stretches - 1) @ F
             history = _shaped(self, "principal", history, ())
@@ -117,16 +128,17 @@ class Material(Spec):
             stress = _shaped(self, "stress", self.stress(trial), (3, 3))
         rate = velocity_gradient + velocity_gradient.T
         viscous = self.shear_viscosity() * (rate - IDENTITY * (np.trace(rate) / 3 if self.volume_only else 0))
-        return Response(symmetric(stress + viscous), F, history)
+        return Response(symmetric(stress + viscous), F, history, trial.carried)
 
 
 def law_of(material: Material) -> Law:
     kind = type(material)
-    options = {key: value for key, value in material if key not in (*kind.parameters(), *kind._placement)}
+    left_out = (*kind.parameters(), *vars(kind).get("_placement", ()))
+    options = {key: getattr(material, key) for key in kind.model_fields if key not in left_out}
     return Law((kind.__qualname__, repr(options)), kind, options)
 
 
-def evolved(material: Material, deformation: Deformation) -> dict[str, Any]:
+def _evolved(material: Material, deformation: Deformation) -> dict[str, Any]:
     """`Material.evolve`, with its result checked."""
     fields = material.evolve(deformation)
     if not isinstance(fields, dict) or fields.keys() != material.carries.keys():
@@ -137,7 +149,9 @@ def evolved(material: Material, deformation: Deformation) -> dict[str, Any]:
 
 
 def _shaped(material: Material, method: str, value: Any, shape: tuple[int, ...]) -> Any:
-    """NumPy would broadcast a wrong shape into a wrong law."""
+    """NumPy would broadcast a wrong shape into a wrong law. A plain 0 has any shape."""
+    if isinstance(value, int | float) and value == 0:
+        return zeros(*shape)[()]
     if value is None or np.shape(value) != shape:
         found = "None" if value is None else f"the shape {np.shape(value)}"
         _refuse(material, method, f"returns {found} where the shape {shape} is needed. A pressure p is -p * IDENTITY.")
@@ -202,7 +216,25 @@ def register(law: type[_Law]) -> type[_Law]:
     known = registry.get(name, law)
     if (known.__module__, known.__qualname__) != (law.__module__, law.__qualname__):
         raise InputError(f"The material type {name!r} is taken by {known.__name__}. Choose another name.")
-    for taken in _ENGINE_FIELDS.intersection(law.carries):
-        raise InputError(f"{law.__name__} carries {taken!r}, which is the name of a field of pliant's. Choose another.")
+    _check_carries(law)
+    if law.needs_svd and "stress" in vars(law) and "principal" not in vars(law):
+        warnings.warn(
+            f"{law.__name__}.stress is never called, as `needs_svd` is set. Define `principal`.", stacklevel=2
+        )
     registry[name] = law
     return law
+
+
+def _check_carries(law: type[Material]) -> None:
+    try:
+        starts = {name: np.array(start, dtype=float) for name, start in law.carries.items()}
+        is_valid = all(
+            name.isidentifier() and start.size and np.isfinite(start).all() for name, start in starts.items()
+        )
+    except (AttributeError, TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise InputError(f'{law.__name__}.carries should give names their starting values, as {{"damage": 0.0}} does.')
+    for name in law.carries:
+        if name in _ENGINE_FIELDS or name.startswith("_"):
+            raise InputError(f"{law.__name__} carries {name!r}, a name that pliant keeps for itself. Choose another.")

@@ -1,4 +1,4 @@
-"""The names that scripts copied from the benchmarks import. They live in `pliant.solvers.runtime.device`."""
+"""A module path that release 0.1.0 named, and so keeps importing. Its names live in `pliant.solvers.runtime.device`."""
 
 from pliant.solvers.runtime.device import runtime, synchronize
 

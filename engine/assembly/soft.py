@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pliant._trace import TraceError
 from pliant.engine.assembly.assembly import Assembly, PlannedBody, Sample, Start, placed
 from pliant.engine.description import entities
 from pliant.engine.geometry.meshes import MeshSolid
@@ -89,7 +88,7 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
 def _try_law(material: Material) -> None:
     """Warns of a user's law whose stress is not symmetric. Any other fault is for the kernel's trace to report."""
     if not type(material).__module__.startswith("pliant."):
-        with suppress(TraceError):
+        with suppress(Exception):
             evaluate(material, _SHEARED)
 
 

@@ -100,7 +100,7 @@ class Placed:
         return Columns.of(self._batch.packing.settings, "links.mass", part.index)
 
     def _set_mass(self, part: Part, m: Values, envs: Envs) -> None:
-        check_above_zero(m, "m")
+        (check_above_zero if part.link.mass else check_at_least_zero)(m, "m")
         self._batch.write_settings(self._mass_of(part), m, envs, "m", lasting=True)
 
     def _pose(self, part: Part) -> tuple[torch.Tensor, torch.Tensor]:

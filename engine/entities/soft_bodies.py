@@ -92,6 +92,11 @@ class SoftBody:
         """Each of the material's parameters, shape (E,)."""
         return {key: columns.read(self._batch.settings) for key, columns in self._parameters.items()}
 
+    @property
+    def carried(self) -> dict[str, torch.Tensor]:
+        """Each field that the law `carries`, shape (E, N, ...), as it was at the start of the last substep."""
+        return {name: self._field(name).read(self._batch.state) for name in self._material.carries}
+
     def set_positions(self, x: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._field("x"), x, envs, "x", particles=True)
 

@@ -53,7 +53,10 @@ class Saver:
         named, outdated = self._state | self._settings, tuple(f"material/{name}/" for name in other_laws)
         for name, array in state.arrays.items():
             if name not in named and not name.startswith(outdated):
-                raise InputError(f"{state.source}: holds {name!r}, which this pliant does not know. Upgrade pliant.")
+                raise InputError(
+                    f"{state.source}: holds {name!r}, which this pliant does not know. Upgrade pliant; or, if a law "
+                    "of your own has lost that field, give it back."
+                )
             if name in named and array.shape[1:] != named[name].shape:
                 raise InputError(
                     f"{state.source}: is from another scene: {name} has shape {tuple(array.shape[1:])} there and "

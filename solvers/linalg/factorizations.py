@@ -242,3 +242,4 @@ def _repeated(v: Any, times: int) -> Iterator[Scalar]:
         v[:] = carried.get()
         yield index
         carried.set(v)
+    v[:] = carried.get()

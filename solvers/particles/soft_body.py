@@ -9,7 +9,7 @@ import numpy as np
 from pliant._trace import Array, Scalar
 from pliant._trace.maths import IDENTITY, array, determinant, maximum, to_int, where, zeros
 from pliant.materials import Deformation, Material
-from pliant.materials.material import Law, evolved
+from pliant.materials.material import Law
 from pliant.solvers.model.environment import Env, switch
 from pliant.solvers.model.layout import Tables
 from pliant.solvers.model.tables import particle_fields
@@ -75,9 +75,8 @@ class SoftBody:
         def find(law: Law, material: Material) -> Array:
             before, after = self.before(slot, law), self.after(slot, law)
             trial = self._deformation(material, before, self.trial(before), *self._muscle(slot))
-            trial.carried = evolved(material, trial)
             response = material.respond(trial, before.C[()], before.history[()] if "history" in before else 0.0)
-            fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | trial.carried
+            fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | response.carried
             for name in material.particle_fields() if keep else ():
                 getattr(after, name)[()] = fields[name]
             return array([*response.stress.flat, trial.J if keep else determinant(response.F)])

@@ -10,8 +10,8 @@ from gradient_cases import compare, weighted
 from scenery import ELASTIC, WATER, box, scene, soft
 
 import pliant
-from pliant.materials import Elastic, NeoHookean, VonMises, evaluate, listing, register, registry
-from pliant.materials.maths import IDENTITY, determinant, exp, gradient, log, maximum, sqrt
+from pliant.materials import Elastic, Muscle, NeoHookean, VonMises, evaluate, listing, register, registry
+from pliant.materials.maths import IDENTITY, determinant, exp, gradient, log, maximum, sqrt, where
 
 F = np.array([[1.1, 0.05, 0.0], [-0.02, 0.95, 0.03], [0.01, 0.0, 1.02]])
 
@@ -108,6 +108,7 @@ def test_a_law_carries_its_own_fields_through_emitters_states_and_resets(tmp_pat
     assert arrays["particles/lump/vigour"][:, 0].tolist() == pytest.approx(
         [math.exp(-age / 0.01), math.exp(-age / 0.02)], rel=1e-4
     )
+    assert torch.equal(sim["lump"].carried["peak"], arrays["particles/lump/peak"])
     assert arrays["particles/lump/peak"][..., 1, 1].max() > 1.005
     emitted = arrays["particles/tap/vigour"][0, sim["tap"].active[0]]
     assert (emitted.diff() >= 0).all() and emitted[0] < 0.45 and emitted[-1] > 0.84  # one is born every 1.7 ms
@@ -131,7 +132,7 @@ def test_gradients_pass_through_carried_fields_and_through_a_stress_from_an_ener
         for name in sim:
             squeeze(sim[name])
         sim.step(3)
-        return weighted(*(sim[name].stress for name in sim))
+        return weighted(*(sim[name].stress for name in sim), 1e3 * sim["fading"].carried["vigour"])
 
     assert all(compare(sim, loss, {"lifetime": 0.01, "modulus": 3e4}, rel=1e-6).values())
 
@@ -157,16 +158,72 @@ def test_evaluate_gives_a_laws_response_without_a_kernel():
     assert np.linalg.det(response.F) == pytest.approx(np.linalg.det(F))
 
 
+def test_evaluate_brings_carried_fields_up_to_date():
+    law = Fading(youngs_modulus=1.0)
+    fresh, aged = evaluate(law, F), evaluate(law, F, carried={"vigour": 0.5}, elapsed=0.01)
+    assert aged.carried["vigour"] == pytest.approx(0.5 / math.e)
+    np.testing.assert_allclose(aged.carried["peak"], np.maximum(np.eye(3), F @ F.T))
+    np.testing.assert_allclose(aged.stress, fresh.stress * 0.5 / math.e)
+    assert "exp(" in listing(law)
+
+
+@pytest.mark.parametrize(
+    ("material", "arguments", "words"),
+    [
+        ("water", {}, "should be a law"),
+        (None, {"F": np.eye(2)}, r"F should be finite and have shape \(3, 3\)"),
+        (None, {"F": F * np.nan}, "F should be finite"),
+        (None, {"carried": {"age": 1}}, "has no carried age"),
+    ],
+)
+def test_evaluate_refuses_bad_input(material, arguments, words):
+    with pytest.raises(pliant.InputError, match=words):
+        evaluate(material or Fading(youngs_modulus=1.0), **{"F": F} | arguments)
+
+
+def test_a_return_map_takes_the_carried_fields_that_it_names():
+    class Cracked(VonMises):
+        carries: ClassVar = {"damage": 0.25, "unused": 0.0}
+
+        def principal(self, stretches, history, damage):
+            stretches, stresses, history = super().principal(stretches, history)
+            return stretches, stresses * (1 - damage), history
+
+    cracked, whole = (evaluate(law(youngs_modulus=1.0, yield_stress=0.01), F).stress for law in (Cracked, VonMises))
+    np.testing.assert_allclose(cracked, 0.75 * whole)
+
+
+def test_a_stress_that_a_return_map_would_hide_brings_a_warning():
+    with pytest.warns(UserWarning, match="never called"):
+        register(law_with(lambda _, d: IDENTITY, VonMises))
+
+
+def test_a_law_may_divide_by_its_fibre_and_read_the_one_that_the_scene_gave():
+    class Normalised(Muscle):
+        def stress(self, deformation):
+            fibre = deformation.F @ deformation.fibre
+            return np.outer(fibre, fibre) * (deformation.activation * self.fibre[0] / (fibre @ fibre))
+
+    law = Normalised(youngs_modulus=1.0, fibre=[1, 0, 0])
+    assert np.trace(evaluate(law, F, activation=2.0).stress) == pytest.approx(2)
+
+
+def test_a_plain_zero_is_a_stress_and_a_flag_may_join_a_condition():
+    assert not evaluate(law_with(lambda _, d: 0.0)(youngs_modulus=1.0), F).stress.any()
+    flagged = law_with(lambda _, d: where(~((d.J < 1) | True), 0.0, IDENTITY * d.J))
+    assert evaluate(flagged(youngs_modulus=1.0), F).stress[0, 0] == pytest.approx(np.linalg.det(F))
+
+
 def test_a_listing_names_the_lines_of_a_law():
     text = listing(FromEnergy(youngs_modulus=1.0))
     assert "log(" in text and "# test_own_laws.py:" in text and "repeat" not in text
     assert "repeat" in listing(VonMises(youngs_modulus=1.0, yield_stress=1.0))
 
 
-def law_with(stress):
+def law_with(stress, base=Elastic):
     return type(
         "Mistaken",
-        (Elastic,),
+        (base,),
         {"__annotations__": {"type": str}, "type": "mistaken", "stress": stress, "__module__": __name__},
     )
 
@@ -199,10 +256,11 @@ def test_a_stress_that_is_not_symmetric_brings_a_warning():
         squeezed({"lump": {"type": "mistaken", "youngs_modulus": 1e4}}).build()
 
 
-def test_a_carried_field_may_not_take_an_engines_name():
+@pytest.mark.parametrize("fields", [{"v": 0.0}, {"_place": 0.0}, ["damage"], {"damage": "none"}, {"damage": math.nan}])
+def test_a_bad_carried_field_is_refused(fields):
     class Clashing(Fading):
         type: str = "clashing"
-        carries: ClassVar = {"v": 0.0}
+        carries: ClassVar = fields
 
-    with pytest.raises(pliant.InputError, match="carries 'v'"):
+    with pytest.raises(pliant.InputError, match="^Clashing.carries"):
         register(Clashing)

@@ -33,7 +33,7 @@ MODULES = {
     ".solvers.molecular.three_body": """Basis Dynamics DynamicsState Evaluator Frames Potential Prediction Result
         configure_fit configure_training features fit make_basis predict read_xyz train write_xyz""",
 }
-SOFT = """active center_of_mass masses material n_particles positions set_activation set_material set_positions
+SOFT = """active carried center_of_mass masses material n_particles positions set_activation set_material set_positions
     set_velocities spacing stress velocities"""
 PLACED = (
     "angular_velocity contact_force contact_torque orientation position set_friction set_pose set_velocity velocity"

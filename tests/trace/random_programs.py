@@ -87,7 +87,7 @@ class Program:
 
     def __call__(self, backend, x, y, work):
         scope = SimpleNamespace(do=backend, x=x, y=y, work=work, reals=[x[0], x[1], 0.3], sums=[], counters=[])
-        scope.integers = [m.to_int(x[2] * 5), 2]
+        scope.integers, scope.round = [m.to_int(x[2] * 5), 2], 2
         scope.sums.append(backend.variable(x[3]))
         self._body(scope)
         y.add(0, m.sin(scope.sums[0].get()))
@@ -97,8 +97,10 @@ class Program:
         return lambda s: getattr(s, name)[-1 - int(share**2 * len(getattr(s, name)))]
 
     def _index(self):
-        i = self._pick("integers")
-        return lambda s: i(s) % SIZE
+        i, offset = self._pick("integers"), self._random.choice([None, None, -2, -1, 0, 1])
+        if offset is None:
+            return lambda s: i(s) % SIZE
+        return lambda s: s.round + offset  # a stencil about the innermost loop's index
 
     def _condition(self):
         a, i, kind = self._pick("reals"), self._pick("integers"), self._random.randrange(4)
@@ -108,10 +110,11 @@ class Program:
         parts = [self._statement(depth) for _ in range(self._random.randint(4, 12 - 3 * depth))]
         real, total, place = self._pick("reals"), self._pick("sums"), self._index()
 
-        def run(outer, *integers):
+        def run(outer, *integers, round=None):
             lists = {name: list(getattr(outer, name)) for name in ("reals", "integers", "sums", "counters")}
             s = SimpleNamespace(**vars(outer) | lists)
             s.integers += integers
+            s.round = outer.round if round is None else round
             for part in parts:
                 part(s)
             total(s).add(m.sin(real(s)))
@@ -148,6 +151,6 @@ class Program:
             if kind < 0.1 and self._hazards:
                 return lambda s: s.do.repeat(3, lambda k: body(s, k), lambda k: k > i(s))
             if kind < 0.55:
-                return lambda s: [body(s, k) for k in s.do.loop(i(s) % 2, 2 + j(s) % 4, 1 + (kind < 0.3))]
+                return lambda s: [body(s, k, round=k) for k in s.do.loop(2 + i(s) % 2, 4 + j(s) % 4, 1 + (kind < 0.3))]
             return lambda s: s.do.when(condition(s), lambda: body(s))
         return self._random.choice(hazards if self._random.random() < self._hazards else safe)

@@ -22,7 +22,7 @@ from pliant._trace import (
 )
 from pliant._trace.derivatives import gradient
 from pliant._trace.interpreter import interpret
-from pliant._trace.maths import array, constant, side_by_side, sqrt, tangent, to_int
+from pliant._trace.maths import array, constant, side_by_side, sqrt, tangent, to_int, where
 from pliant.materials import Deformation, VonMises
 
 X = [2.0, 3.0, 5.0, 7.0]
@@ -86,6 +86,32 @@ def overwritten_in_the_next_round(x, y):
     for k in loop(3):
         x[k] = x[k + 1] ** 2  # here
     y[0] = x[0]
+
+
+def overwritten_at_a_negative_offset(x, y):
+    for k in loop(2, 5):
+        x[k + -2] = x[k + -1] ** 2  # here
+    y[0] = x[0]
+
+
+def variable_made_while_frozen(x, y):
+    with frozen():
+        total = Variable(0.0)
+    total.add(x[0])  # here
+    y[0] = total.get()
+
+
+def gradient_leaves_repeat_through_memory(x, y):
+    plain = y.but(adjoint=None)
+    for _ in repeat(3):
+        plain[1] = x[0]  # here
+    y[0] = plain[1]
+
+
+def python_break(x, y):
+    for k in loop(4):  # here
+        y.add(0, x[k])
+        break
 
 
 def gradient_put_in_memory_without_an_adjoint(x, y):
@@ -197,6 +223,9 @@ ADJOINT_FAULTS = {
     variable_changed_after_a_branch_read_it: "changes it",
     read_then_overwritten: r"line \d+ may overwrite it",
     overwritten_in_the_next_round: "may overwrite it",
+    overwritten_at_a_negative_offset: "may overwrite it",
+    variable_made_while_frozen: "made inside `frozen`",
+    gradient_leaves_repeat_through_memory: "no adjoint",
     gradient_put_in_memory_without_an_adjoint: "no adjoint",
     overwritten_while_frozen: "whose gradient would stay",
     vector_in_an_adjoint: "has no gradient",
@@ -212,6 +241,7 @@ FAULTS = {
     escapes_a_branch: "outside the `loop` or `when`",
     index_escapes: "outside the `loop` or `when`",
     stops_a_plain_loop: "must be a `repeat`",
+    python_break: "cannot end a run-time loop",
     python_branch: "Use where",
     python_maths: "`math` cannot take it",
     writes_what_is_constant: "reads as constant",
@@ -243,6 +273,25 @@ def test_a_kernel_finds_the_line_too_and_the_next_one_is_unharmed(device):
         with pytest.raises(TraceError, match=r"test_verifier.py, line \d+: .*\n.*# here"):
             kernel(code)
     assert kernel(updated_in_repeat) == 16
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_condition_that_is_known_while_tracing_can_be_negated(flag):
+    def value(expression):
+        return run(lambda x, y: y.add(0, expression(x[0] > 9, x[0] < 9)), differentiate=False)[0]
+
+    assert value(lambda no, yes: 3.0 * ~(no | flag)) == 3 * (not flag)
+    assert value(lambda no, yes: 3.0 * ~(yes & flag)) == 3 * (not flag)
+    assert value(lambda no, yes: where(no | -1 - flag, 3.0, 0.0)) == 3 * (not flag)  # that is Python's ~flag
+    assert value(lambda no, yes: where(-1 - flag, 3.0, 0.0)) == 3 * (not flag)
+
+
+def test_a_strided_loop_that_starts_past_its_end_is_empty():
+    def code(x, y):
+        for _ in loop(to_int(x[3]), to_int(x[0]), 3):
+            y.add(0, x[0])
+
+    assert run(code) == (0, [0] * 4)
 
 
 def test_a_gradient_that_would_leave_backward_is_refused():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pliant._trace.statements import new_block, refuse
-from pliant._trace.values import Scalar, Value, convert, kind_of, record, widened
+from pliant._trace.values import Scalar, Value, apply, convert, kind_of, record, widened
 
 
 @contextmanager
@@ -15,14 +15,18 @@ def nested(op: str, args: tuple[Any, ...] = (), detail: Any = None) -> Iterator[
     """Records a statement with a body. A loop's statement is also its index."""
     statement = record(op, args, "int", detail)
     with new_block(differentiable=op not in ("frozen", "repeat")) as statement.body:
-        yield statement
+        try:
+            yield statement
+        except GeneratorExit:
+            statement.body.abandoned = True
+            raise
 
 
 @contextmanager
 def when(condition: Scalar) -> Iterator[None]:
     """Runs the block only if `condition` holds. Results leave it through memory or a `Variable`."""
-    is_certain = not isinstance(condition, Value) and condition
-    with nullcontext() if is_certain else nested("when", (convert(condition, "bool"),)):
+    condition = convert(condition, "bool")
+    with nullcontext() if condition is True else nested("when", (condition,)):
         yield
 
 
@@ -44,7 +48,7 @@ def loop(start: Scalar, stop: Scalar = None, step: Scalar = 1) -> Iterator[Scala
         with nested("loop", (start, stop)) as index:
             yield index
     else:
-        with nested("loop", (0, (stop - start + (step - 1)) // step)) as index:
+        with nested("loop", (0, apply("max", stop - start + (step - 1), 0) // step)) as index:
             yield start + index * step
 
 
@@ -107,7 +111,8 @@ class Variable:
         self._shape = np.shape(initial)
         self._cells = []
         for x in np.asarray(initial, dtype=object).flat:
-            self._cells.append(record("variable", (), kind_of(x), varies=differentiable and kind_of(x) == "real"))
+            wants_gradient = differentiable and kind_of(x) == "real"
+            self._cells.append(record("variable", (), kind_of(x), wants_gradient, varies=wants_gradient))
         self.set(initial)
 
     def get(self) -> Any:

@@ -24,7 +24,7 @@ def overwritten_reads(block: Block) -> dict[Statement, Statement]:
     homes: dict[Statement, tuple[Value, ...]] = {}
     for placed in _placed(block, ()):
         statement = placed.statement
-        homes[statement] = placed.around
+        homes[statement] = (*placed.around, statement)  # a loop is its own index
         _check_gradient_enters(placed)
         if statement.op in ("load", *MEMORY_WRITES) and statement.detail is not None:
             accesses.setdefault(statement.args[0], []).append(placed)
@@ -35,7 +35,7 @@ def overwritten_reads(block: Block) -> dict[Statement, Statement]:
                 if _may_meet(write, other, homes):
                     looped = any(a is b and a.op in LOOPS for a, b in zip(write.around, other.around, strict=False))
                     if other_at >= at or looped:
-                        _check_read_back(write.statement, other.statement)
+                        _check_read_back(write, other.statement)
                     if other_at <= at or looped:
                         _check_frozen_store(write, other.statement)
                         if other.statement.op in ("load", "fetch") and not other.statement.detail.settled:
@@ -71,6 +71,9 @@ def _check_gradient_enters(placed: _Placed) -> None:
             "Python's `range`, which unrolls; or say that it has no gradient, with `differentiable=False`.",
             statement,
         )
+    wants_gradient = statement.op in VARIABLE_WRITES and statement.args[0].detail
+    if wants_gradient and is_varying(statement.args[1]) and not statement.varies:
+        refuse("This Variable was made inside `frozen`, so it drops this gradient. Make it outside.", statement)
     has_gradient = statement.op in MEMORY_WRITES and statement.detail.adjoint is not None
     if has_gradient and not placed.is_inside("frozen") and (not statement.varies or statement.op == "fetch"):
         refuse(
@@ -80,8 +83,10 @@ def _check_gradient_enters(placed: _Placed) -> None:
         )
 
 
-def _check_read_back(write: Value, later: Value) -> None:
-    if later.op == "load" and is_varying(write.args[3]) and write.detail.adjoint is None:
+def _check_read_back(placed: _Placed, later: Value) -> None:
+    write = placed.statement
+    hidden = write.kind == "real" and placed.is_inside("repeat") and not placed.is_inside("frozen")
+    if later.op == "load" and (hidden or is_varying(write.args[3])) and write.detail.adjoint is None:
         refuse(
             f"This puts a value with a gradient in memory that has no adjoint, and {later.line} reads it back. "
             "Give the memory an adjoint, or use a Variable.",

@@ -36,10 +36,10 @@ class Statement:
 
 
 class Block:
-    """Statements in order. `differentiable` is false inside `frozen()`."""
+    """Statements in order. `differentiable` is false inside `frozen()`; `abandoned` means that Python left early."""
 
     def __init__(self, parent: Block | None, differentiable: bool = True) -> None:
-        self.parent = parent
+        self.parent, self.abandoned = parent, False
         self.statements: list[Any] = []
         self.known: dict[tuple[Any, ...], Any] = {}
         self.differentiable: bool = differentiable and (parent is None or parent.differentiable)

@@ -14,8 +14,16 @@ from pliant._trace.statements import Block, Statement, current_block, recorder, 
 Scalar = Any  # a Value or a Python number
 Array = Any  # a NumPy array of Scalars
 
+
+class _Settled(int):
+    """A condition that folding has settled. A plain True would not do, because ~True is -2."""
+
+    def __invert__(self) -> _Settled:
+        return _Settled(not self)
+
+
 _RANK = {"bool": 0, "int": 1, "long": 2, "real": 3}  # each converts to those after it
-_KIND_OF_TYPE = {float: "real", bool: "bool"}
+_KIND_OF_TYPE = {float: "real", bool: "bool", _Settled: "bool"}
 _NOUNS = {"bool": "a truth value", "int": "an integer", "long": "a 64-bit integer", "real": "a real"}
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _FOLD: dict[str, Callable[..., Any]] = {
@@ -82,6 +90,9 @@ class Value(Statement):
     __bool__ = __float__ = __index__ = _unknown
     __hash__ = object.__hash__
 
+    def __pos__(self) -> Value:
+        return self
+
     def __pow__(self, exponent: Scalar) -> Scalar:
         """Unless the exponent is a whole constant, the base must be above 0."""
         if isinstance(exponent, np.ndarray):
@@ -111,7 +122,12 @@ def convert(x: Scalar, kind: str) -> Scalar:
     """`x` as another kind. Reals truncate towards zero, and whatever is not 0 is true."""
     if isinstance(x, Value):
         return x if x.kind == kind else x != 0 if kind == "bool" else pure("cast", (x,), kind)
-    return float(x) if kind == "real" else bool(x) if kind == "bool" else int(x)
+    return float(x) if kind == "real" else bool(_unnegated(x)) if kind == "bool" else int(x)
+
+
+def _unnegated(x: Scalar) -> Scalar:
+    """As a condition, the -2 and -1 that Python makes of ~True and ~False mean False and True."""
+    return x == -1 if type(x) is int and x in (-2, -1) else x
 
 
 def widened(x: Scalar, kind: str, use: str) -> Scalar:
@@ -164,6 +180,8 @@ def apply(op: str, a: Scalar, b: Scalar = ...) -> Scalar:
         return _unary(op, a) if isinstance(a, Value) else _FOLD[op](a)
     if not (isinstance(a, Value) or isinstance(b, Value)):
         return _FOLD[op](a, b)
+    if op in _LOGICAL and "bool" in (kind_of(a), kind_of(b)):
+        a, b = _unnegated(a), _unnegated(b)
     first, second = kind_of(a), kind_of(b)
     kind = "real" if op in _REAL_ONLY else first if _RANK[first] >= _RANK[second] else second
     if kind == "real" and op in _NOT_REAL:
@@ -192,7 +210,7 @@ def _simplify(op: str, kind: str, a: Scalar, b: Scalar) -> Scalar:
     if isinstance(b, Value):
         return None
     if kind == "bool":
-        return a if b == (op == "and") else b
+        return a if b == (op == "and") else _Settled(b)
     if b == 0 and op in ("div", "quotient", "mod"):
         refuse("This divides by 0.")
     if (b == 0 and op in ("add", "sub", "or", "shl", "shr")) or (b == 1 and op in ("mul", "div", "quotient")):
@@ -217,7 +235,7 @@ def split_constant(x: Scalar) -> tuple[Value | None, int]:
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     if not isinstance(condition, Value):
-        return a if condition else b
+        return a if _unnegated(condition) else b
     if a is b or (not isinstance(a, Value) and not isinstance(b, Value) and a == b):
         return a
     kind = max(kind_of(a), kind_of(b), key=_RANK.__getitem__)

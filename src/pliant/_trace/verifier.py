@@ -45,6 +45,10 @@ def check_scopes(block: Block, visible: set[Statement], around: tuple[str, ...] 
         if statement.op == "teams" and around:
             refuse("A `teams` or `parallel` loop must be outermost. Use `loop` here.", statement)
         if statement.body is not None:
+            if statement.body.abandoned:
+                refuse(
+                    "Python's `break` and `return` cannot end a run-time loop. Use `repeat` and `stop_if`.", statement
+                )
             check_scopes(statement.body, visible, (*around, statement.op))
             if statement.op != "frozen":  # which always runs, once
                 visible.difference_update(_own_values(statement.body))
