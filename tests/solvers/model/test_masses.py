@@ -76,7 +76,7 @@ def test_the_gradient_to_a_mass_through_soft_and_rigid_contact():
         sim.step(8)
         return weighted(motion(sim) * 100, sim["block"].angular_velocity, sim["block"].contact_force())
 
-    assert compare(sim, loss, {"mass": [0.03, 0.08]}, rel=1e-8)["mass"].all()
+    assert compare(sim, loss, {"mass": [0.03, 0.08]}, rel=1e-8, gpu_rel=2e-5, step=1e-5)["mass"].all()
 
 
 @pytest.mark.f64
