@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from pliant._errors import InputError, optional_module, suggest
-from pliant._files import PathLike, check_writable
+from pliant._files import PathLike, check_writable, sole_writer
 from pliant.engine.description.camera import Camera
 from pliant.engine.drawing.colors import Painter
 from pliant.engine.drawing.stage import FIELDS, Frame
@@ -84,7 +84,7 @@ class Recorder:
         self._films: list[Callable[[Image], None]] = []
         self._others: list[Callable[[Frame], None]] = []
         self._files: ExitStack | None = None
-        self._finished = False
+        self._locks, self._finished = ExitStack(), False
         self._fields: Sequence[str] = FIELDS if kinds & {"recording", "series"} else ()
         if kinds - {"state"}:  # everything compiles here, before any file is opened
             self._stage, first = sim._stage(), sim._frame(self._fields).of(self._shown)
@@ -94,7 +94,10 @@ class Recorder:
                 self._photograph(sim._frame(self._fields).of(self._shown))
 
     def __enter__(self) -> "Recorder":
-        self._finished = False
+        with ExitStack() as locks:
+            for path in self._kinds:
+                locks.enter_context(sole_writer(path))
+            self._locks, self._finished = locks.pop_all(), False
         return self
 
     def capture(self) -> None:
@@ -115,7 +118,7 @@ class Recorder:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         files, self._files, self._finished = self._files or ExitStack(), None, True
-        with files:
+        with self._locks, files:
             for path, kind in self._kinds.items() if error is None else ():
                 if kind == "png":
                     pictures.write_png(path, self._photograph(self._sim._frame(self._fields).of(self._shown)))

@@ -1,8 +1,9 @@
 """HDF5 recordings. `docs/outputs.md` gives the layout."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -95,8 +96,11 @@ class Recording:
         self._path = path
         if not Path(path).is_file():
             raise InputError(f"{path}: does not exist. Check the path.")
-        with self._reading():
-            self._file = file = h5py.File(path, "r", locking=False)
+        with self._reading(), ExitStack() as on_error:
+            # Given a path, HDF5 would share one handle in a process, and refuse a file that is open in another mode.
+            self._source = on_error.enter_context(open(path, "rb", buffering=0))
+            self._open()
+            file = on_error.enter_context(self._file)
             if file.attrs.get("format") != FORMAT:
                 raise ValueError("it has another format")
             if (version := file.attrs["version"]) != VERSION:
@@ -107,6 +111,7 @@ class Recording:
             self.scene: dict[str, Any] = json.loads(file["scene"][()])
             self.times: np.ndarray = file["time"][()] if "time" in file else np.zeros((0, 0))
             self.stage = self._read_stage(json.loads(file["stage"][()]))
+            on_error.pop_all()
 
     def __len__(self) -> int:
         return len(self.times)
@@ -119,18 +124,28 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+        self._source.close()
 
     def frame(self, index: int, envs: slice = slice(None)) -> Frame:
         """As tensors on the CPU."""
         index = range(len(self))[index]
+        if self._source.closed:
+            raise InputError(f"{self._path}: has been closed. Read its frames inside the `with` block.")
 
         def read(dataset: Any) -> torch.Tensor:
             return torch.from_numpy(dataset[index, envs])
 
         with self._reading():
+            if os.fstat(self._source.fileno()).st_size > self._size:  # a recorder has moved the index of the frames
+                self._file.close()
+                self._open()
             groups = {name: self._file[f"particles/{key_for(name)}"] for name in self.stage.clouds}
             particles = {name: {key: read(group[key]) for key in group} for name, group in groups.items()}
             return Frame(read(self.times), read(self._file["links/poses"]), particles)
+
+    def _open(self) -> None:
+        self._size = os.fstat(self._source.fileno()).st_size
+        self._file = h5py.File(self._source, "r")
 
     def _read_stage(self, plain: dict[str, Any]) -> Stage:
         meshes = [self._file[f"surfaces/{index}"] for index in range(len(plain["surfaces"]))]
@@ -149,6 +164,8 @@ class Recording:
             yield
         except InputError:
             raise
+        except PermissionError as error:
+            raise InputError(f"{self._path}: cannot be read ({error.strerror}). Check who may read it.") from None
         except _DAMAGE as error:
             raise InputError(
                 f"{self._path}: is truncated or damaged, or is not a pliant recording ({error}). Copy it again."

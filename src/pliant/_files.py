@@ -4,8 +4,10 @@ import codecs
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from pliant._errors import InputError
 
@@ -67,3 +69,19 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuses a second writer of `path`, in any process. The lock is on a file beside it, so readers go on."""
+    marker = path.with_name(f".{path.name}.lock")
+    try:
+        held = filelock.FileLock(marker, timeout=0, thread_local=False).acquire()
+    except filelock.Timeout:
+        raise InputError(f"{path}: another recorder is writing it. Choose another name, or end that run.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes no open file, and there filelock does it afterwards
+                marker.unlink()

@@ -191,6 +191,38 @@ def test_the_stored_version_1_recording_opens_and_a_cut_one_is_refused(tmp_path)
             pliant.Recording(tmp_path / "cut.h5")
 
 
+@pytest.mark.parametrize("name", ["a.h5", "a.ply", "a.state"])
+def test_a_second_recorder_of_one_file_is_refused_until_the_first_has_ended(tmp_path, name):
+    sim, other = tap().build(), tap().build(2)
+    second = pliant.Recorder(other, tmp_path / "b.state", tmp_path / name)
+    with pliant.Recorder(sim, tmp_path / name) as first:
+        first.capture()
+        with pytest.raises(pliant.InputError, match=f"{name}: another recorder is writing"), second:
+            second.capture()
+        first.capture()
+    if name == "a.h5":
+        with pliant.Recording(tmp_path / name) as recording:
+            assert recording.times.shape == (2, 1)
+    with second:
+        second.capture()
+    assert (tmp_path / "b.state").exists() and not list(tmp_path.glob(".*"))
+
+
+def test_a_recording_that_is_open_elsewhere_or_still_grows_is_read(tmp_path):
+    path = tmp_path / "r.h5"
+    with record(path, {}, Stage(["world"])) as add:
+        for count in (64, 64, 200):  # HDF5's index nodes hold 64, so they split under the reader
+            for k in range(count):
+                add(Frame(torch.full((1,), k), torch.full((1, 1, 7), k), {}), {})
+            with h5py.File(path) as plain, pliant.Recording(path) as recording, h5py.File(path):
+                assert len(recording) == len(plain["time"]) and recording[1].poses[0, 0, 0] == 1
+                for k in range(70):
+                    add(Frame(torch.full((1,), k), torch.full((1, 1, 7), k), {}), {})
+                assert all(frame.poses[0, 0, 0] == frame.time[0] for frame in recording)
+    with pytest.raises(pliant.InputError, match="has been closed"):
+        recording[0]
+
+
 def test_a_recording_is_whole_after_every_single_write(tmp_path, monkeypatch):
     """As if the process were killed there. Enough frames that HDF5's index nodes split twice."""
     path, put, counts = tmp_path / "r.h5", staged_file.StagedFile._put, []
