@@ -1,9 +1,10 @@
-"""The torch interface to a task. Nothing in a step waits for the device."""
+"""The torch interface to a task. A step waits for the device only with gradients, or for a hook on resets."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from pliant._errors import InputError, suggest
@@ -14,8 +15,9 @@ from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.running.randomize import Seed
 from pliant.engine.scene import Scene
 from pliant.engine.tensors.columns import Columns
-from pliant.engine.tensors.inputs import Envs, Values, as_tensor, selection
+from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, selection
 from pliant.scenes.tasks import forks
+from pliant.scenes.tasks.actions import Action, bind
 
 SENSORS = ("state", "points", "forces", "depth", "rgb")
 LIMIT = 100.0  # observations of real numbers are clamped to ± this
@@ -25,8 +27,8 @@ Observation = dict[str, torch.Tensor]
 class Task:
     """A batch of episodes in one simulation, `sim`. E is the environments.
 
-    A subclass sets `scene_file` and `n_actions`, and defines `act`, `observe`, `reward` and `succeeded`; it may
-    define `lost` and `forces`. They should read all that they need from `sim`, and be written in torch.
+    A subclass sets `scene_file` and `actions`, and defines `observe`, `reward` and `succeeded`; it may define `lost`,
+    `forces` and `on_reset`. In place of `actions` it may set `n_actions` and define `act`. Write them all in torch.
 
     Args:
         first_env: The number of the first environment, where several processes share a batch.
@@ -39,6 +41,7 @@ class Task:
     """
 
     scene_file: ClassVar[PathLike]
+    actions: Sequence[Action] = ()  # they share an action's numbers, in order
     n_actions: int
     episode_steps: int = 40  # actions
     steps_per_action: int = 5
@@ -68,6 +71,7 @@ class Task:
             scene = Scene.load(scene or self._required("scene_file"))
         self.sim = sim = scene.build(n_envs, requires_grad, seed, on_failure="flag", script=self.plays_script)
         self.n_envs, self.device, self.autoreset, self._first_env = n_envs, sim.device, autoreset, first_env
+        self._requires_grad = requires_grad
         self.camera = camera or scene.camera.model_copy(update={"width": 64, "height": 64, "shadows": False})
         self.steps = torch.zeros(n_envs, dtype=torch.int64, device=self.device)  # actions since each reset
         self._bodies = [sim[name] for name in sim if isinstance(sim[name], SoftBody)]
@@ -76,7 +80,9 @@ class Task:
         if "points" in self.sensors and not (hasattr(n_points, "__index__") and 1 <= n_points <= count):
             raise InputError(f"n_points should be a whole number from 1 to the scene's {count:,}, but is {n_points!r}.")
         self._points = torch.randperm(count, generator=torch.Generator().manual_seed(0))[:n_points].to(self.device)
+        self._draws = np.random.default_rng(0)
         self.set_up()
+        self._bind_actions()
         self.reset(seed=seed)
 
     def __copy__(self) -> "Task":
@@ -111,7 +117,16 @@ class Task:
 
     def act(self, action: torch.Tensor) -> None:
         """Turns actions, shape (E, n_actions) and between -1 and 1, into controls."""
-        raise self._lacks("act")
+        if not self._drives:
+            raise self._lacks("act")
+        for drive, share in zip(self._drives, action.split([drive.size for drive in self._drives], 1), strict=True):
+            drive(share, self.dt)
+
+    def on_reset(self, envs: torch.Tensor) -> None:
+        """Called when some environments start an episode, with their indices: shape (n,), and never empty.
+
+        `sim` has reset them and made its own draws, and they have not yet been observed.
+        """
 
     def observe(self) -> torch.Tensor:
         """The "state" observation, shape (E, any), best scaled to about 1."""
@@ -145,17 +160,33 @@ class Task:
         """As a tensor of the simulation's device and precision. Make constants once, in `set_up`."""
         return as_tensor(values, "A constant")
 
+    def uniform(self, low: Values, high: Values, envs: torch.Tensor) -> torch.Tensor:
+        """Random numbers that follow the task's seed, for `on_reset`: shape (n, *low.shape) for n indices."""
+        low, high = torch.broadcast_tensors(as_tensor(low, "low"), as_tensor(high, "high"))
+        return low.lerp(high, self.constant(self._draws.random((len(envs), *low.shape))))
+
+    def detach(self) -> None:
+        """Starts a new tape, as `sim.detach` does, and cuts the task's own tensors off from the old one."""
+        self.sim.detach()
+        self._replace_tensors(lambda x: x.detach() if x.grad_fn else x)
+
     def reset(self, envs: Envs = None, seed: Seed = None) -> Observation:
         """Starts new episodes, and observes all environments.
 
         `seed` is as for `Simulation.seed`, whatever `envs` is. A None in a list leaves that environment's draws alone.
         """
         forks.check()
-        if any(own is not None for own in (seed if isinstance(seed, list) and seed else [seed])):
+        if seeds := [own for own in (seed if isinstance(seed, list) and seed else [seed]) if own is not None]:
             self.sim.seed(seed, self._first_env)
+            first = next((own for own in np.ravel(seeds) if own is not None), 0)
+            self._draws = np.random.default_rng([int(first), self._first_env])
         self.sim.reset(envs)
         self.steps = self.steps.clone()
         Columns(slice(1), ()).write(self.steps[:, None], 0, selection(envs, self.n_envs), "steps")
+        if self._overrides("on_reset") and len(indices := as_mask(envs, self.n_envs).nonzero()[:, 0]):
+            if self._requires_grad:  # the hook may write into a tensor that a gradient still needs
+                self._replace_tensors(lambda x: x.clone() if envs is not None else x.detach().clone())
+            self.on_reset(indices)
         return self.observation()
 
     def step(self, action: Values) -> tuple[Observation, torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]]:
@@ -173,11 +204,17 @@ class Task:
         self.sim.step(self.steps_per_action)
         self.steps = self.steps + 1
         failed = self.sim.failed | ~action.isfinite().all(1)
+        if self._requires_grad and not has_atoms(self.sim.scene.entities):
+            _cut_off(self.sim, failed)
         reward, terminated = self._each("reward").masked_fill(failed, 0), failed | self._each("lost").bool()
         truncated, observation = self.steps >= self.episode_steps, self.observation()
         info: dict[str, Any] = {"success": self._each("succeeded").bool() & ~terminated, "failed": failed}
         if self.autoreset:
-            info["final_obs"], observation = observation, self.reset(terminated | truncated)
+            info["final_obs"], ended = observation, terminated | truncated
+            # To look is to wait for the device. A reset by an empty mask does not, but a subclass would notice it.
+            looks = self._requires_grad or self._overrides("on_reset") or self._overrides("reset")
+            unchanged = looks and not ended.any()
+            observation = {key: x.clone() for key, x in observation.items()} if unchanged else self.reset(ended)
         return observation, reward, terminated, truncated, info
 
     def observation(self) -> Observation:
@@ -202,6 +239,29 @@ class Task:
             pictures = {"rgb": rgb} if "rgb" in self.sensors else {}
         return {key: x.nan_to_num().clamp(-LIMIT, LIMIT).float() for key, x in reals.items()} | pictures
 
+    def _bind_actions(self) -> None:
+        given: Any = [self.actions] if isinstance(self.actions, Action) else self.actions
+        is_listed = isinstance(given, list | tuple) and all(isinstance(item, Action) for item in given)
+        if not is_listed and not self._overrides("act"):  # with an `act` of its own, the name may mean anything
+            raise InputError(
+                f"{type(self).__name__}.actions should be a list of JointTargets, Actuation, ToolPose and "
+                f"BodyVelocity, but is {given!r:.60}."
+            )
+        self._drives = bind(given, self.sim) if is_listed and given else []
+        if count := sum(drive.size for drive in self._drives):
+            self.n_actions = getattr(self, "n_actions", count)
+            if self.n_actions != count and not self._overrides("act"):
+                raise InputError(f"{type(self).__name__}.actions take {count} numbers. Remove its `n_actions`.")
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Task, method)
+
+    def _replace_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Each attribute that has a row for each environment, but for what is being learnt."""
+        for name, x in vars(self).items():
+            if isinstance(x, torch.Tensor) and x.shape[:1] == (self.n_envs,) and not (x.is_leaf and x.requires_grad):
+                setattr(self, name, change(x))
+
     def _each(self, method: str) -> torch.Tensor:
         """What a subclass's method returns, as shape (E,). Left as a column, it would broadcast to (E, E)."""
         values = torch.as_tensor(getattr(self, method)(), device=self.device)
@@ -225,6 +285,13 @@ def checked_task(task: Any) -> Task:
     if not isinstance(task, Task):
         raise InputError(f"This takes a task that has been built, such as LiftCube(64), but got {task!r:.60}.")
     return task
+
+
+def _cut_off(sim: Any, failed: torch.Tensor) -> None:
+    """A failed environment's reward is masked, but its gradient, 0 × NaN, would still stop the whole `backward`."""
+    for rows in (sim._batch.state, sim._batch.settings):
+        if rows.requires_grad:
+            rows.register_hook(lambda gradient: None if gradient is None else gradient.masked_fill(failed[:, None], 0))
 
 
 def _parts(sim: Any) -> list[Any]:

@@ -20,7 +20,9 @@ MODULES = {
         VonMises evaluate listing register registry""",
     ".materials.maths": "IDENTITY clamp cos determinant exp gradient log maximum minimum norm sin sqrt where",
     ".scenes": "describe load names path",
-    ".scenes.tasks": "ArmTask LiftCube PourWater ScoopSand ShapeDough Task register",
+    ".scenes.tasks": """ArmTask LiftCube PourWater ScoopSand ShapeDough Task register Actuation BodyVelocity
+        JointTargets ToolPose""",
+    ".scenes.tasks.losses": "chamfer earth_mover",
     ".scenes.tasks.distributed": "Shard join",
     ".scenes.tasks.rsl": "RslEnv Runner",
     ".scenes.tasks.sb3": "Sb3Env",

@@ -1,0 +1,3 @@
+dt: 0.05
+entities:
+  puck: {type: rigid, shape: {type: sphere, radius: 0.02}, kinematic: true}
