@@ -83,6 +83,9 @@ class Failure(IntEnum):
     TOO_MANY_CONTACTS = 7
     TOO_MUCH_SPRAY = 8
     NOT_SOLVED = 9
+    RUNAWAY = 10
+    NOZZLE_OUTSIDE = 11
+    BAD_SETTING = 12
 
 
 @dataclass

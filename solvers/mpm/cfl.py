@@ -16,6 +16,8 @@ MARGIN = 0.8  # automatic substeps stay at this part of the stable limit
 _DEFORMED_MARGIN = 0.9  # and at this part of what deformed material allows
 _MAX_STIFFENING = 400.0
 _TRAVEL = 0.35  # and move nothing further than this many cells
+_RUNAWAY_SPEED = 50.0  # m/s; a runaway is faster than this, crosses the domain in a step,
+_RUNAWAY_COST = 8  # and needs this many times the substeps that the materials do
 _CROWDING = 32  # fixed-point sums allow for material packed this many times as densely as at rest
 
 
@@ -66,8 +68,13 @@ def allow_for_emitter(env: Env, index: Scalar) -> None:
 
 
 def _allow_for(env: Env, speed: Scalar) -> None:
+    """A runaway fails instead, because the whole batch would wait for its thousands of substeps."""
     world = env.world
-    _at_least(env, (speed + norm(world.gravity) * world.dt) * world.dt / (_TRAVEL * world.cell_size))
+    travel, stride = (speed + norm(world.gravity) * world.dt) * world.dt, _TRAVEL * world.cell_size
+    affordable = _RUNAWAY_COST * stride * env.plan.stiff_substeps[()]
+    runs_away = travel > largest([norm(world.upper - world.lower), _RUNAWAY_SPEED * world.dt, affordable])
+    env.fail_if(runs_away & env.finite([travel]), Failure.RUNAWAY)
+    _at_least(env, where(runs_away, 0.0, travel / stride))
 
 
 def _at_least(env: Env, needed: Scalar) -> None:

@@ -3,9 +3,9 @@
 import math
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import IDENTITY, array, clamp, cos, cross, floor, minimum, sin, sqrt, to_int, unit, where
+from pliant._trace.maths import IDENTITY, array, clamp, cos, cross, floor, minimum, norm, sin, sqrt, to_int, unit, where
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.records import MAX_BIRTHS
+from pliant.solvers.model.records import MAX_BIRTHS, Failure
 from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
@@ -44,6 +44,8 @@ def place_particles(env: Env, index: Scalar) -> None:
     """Sets new particles on a sunflower pattern, each as far along as it has flown since it fell due."""
     emitter, world = env.record("emitters", index), env.world
     due, rate = _due(env, index)
+    aim = emitter.direction @ emitter.direction
+    env.fail_if(~env.finite([due, aim, emitter.emitting]) | (emitter.speed < 0) | (aim == 0), Failure.BAD_SETTING)
     with when(env.plan.born_count[index] > 0):
         frame, twist = (
             pose_within_step(env, emitter.link, env.after.offset),
@@ -51,6 +53,9 @@ def place_particles(env: Env, index: Scalar) -> None:
         )
         axes = spatial.matrix(frame[3:]) @ _frame_along(unit(emitter.direction))
         nozzle, speed = spatial.rotate(frame[3:], emitter.position), emitter.speed
+        centre = frame[:3] + nozzle
+        beyond = norm(centre - clamp(centre, world.lower, world.upper))
+        env.fail_if(~env.finite([centre.sum()]) | (beyond > world.cell_size), Failure.NOZZLE_OUTSIDE)
         for k in loop(env.plan.born_count[index]):
             count = to_int(env.before.emitted[index]) + k
             number, layer = count % emitter.layer, count // emitter.layer % _turns(env, index)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scenery import box, rigid, robot, scene, soft
 
-from pliant import InputError, SimulationError
+from pliant import InputError, Scene, SimulationError
 
 MUSCLE = {"type": "muscle", "youngs_modulus": 1e4, "active_stress": 1e3, "damping": 20}
 SLIDES = """
@@ -220,3 +220,37 @@ def test_a_script_activates_a_muscle(build, action):
         assert_near(scripted["flesh"].velocities, by_hand["flesh"].velocities, 1e-5)
         fastest = max(fastest, float(by_hand["flesh"].velocities.abs().max()))
     assert fastest > 1e-3
+
+
+@pytest.mark.parametrize("name", ["flesh", "paddle"])
+def test_a_runaway_fails_its_own_environment_at_no_cost_in_substeps(build, name):
+    sim, calm = build(on_failure="flag"), build()
+    for batch in (sim, calm):
+        batch["flesh"].set_velocities([0, 0, 0.1])
+    sim["paddle"].set_pose([0, 0.05, 0.1])
+    (sim["flesh"].set_velocities if name == "flesh" else sim["paddle"].set_velocity)([0, 3000, 0], envs=1)
+    sim.step(), calm.step()
+    assert sim.substeps == calm.substeps and sim.failed.tolist() == [False, True, False]
+    assert_near(sim["flesh"].positions[::2], calm["flesh"].positions[::2])
+    with pytest.raises(SimulationError, match="environment 1.*crosses the whole domain"):
+        sim.check()
+
+
+def test_what_is_merely_fast_gets_its_substeps(build):
+    sim = build()
+    sim["flesh"].set_velocities([-60, 0, 0])
+    sim.step()
+    assert sim.substeps == 35
+    assert_near(sim["flesh"].center_of_mass, [-0.07, 0, 0.1], 1e-4)
+
+
+def test_a_nozzle_that_is_carried_out_of_the_domain_fails_only_if_it_runs(build):
+    carried = build().scene.to_dict()
+    carried["entities"]["tap"] |= {"attach": "paddle", "position": [0, 0, 0.02]}
+    sim = Scene.from_dict(carried).build(E, on_failure="flag")
+    sim["paddle"].set_pose([0, 0, 0.1], envs=0)
+    sim["tap"].set_emitting([1, 1, 0])
+    sim.step(10)
+    assert sim.failed.tolist() == [False, True, False]
+    with pytest.raises(SimulationError, match="environment 1.*nozzle runs outside"):
+        sim.check()
