@@ -21,6 +21,11 @@ class Mended(NamedTuple):
 
 def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merges vertices that coincide. Drops faces that are left with two corners, and vertices without a face."""
+    return weld_and_tell(vertices, faces)[:2]
+
+
+def weld_and_tell(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `weld`, with a mask of the faces that stay."""
     corners = faces.ravel()
     columns = vertices.take(corners, 0).T.astype(float, order="C")
     extents = np.ptp(columns, 1, keepdims=True)
@@ -31,9 +36,9 @@ def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarra
     merged = np.empty(same.max() + 1, int)
     merged[same] = corners
     faces = same.reshape(-1, 3)
-    faces = faces[(faces != np.roll(faces, 1, 1)).all(1)]
+    faces = faces[stays := (faces != np.roll(faces, 1, 1)).all(1)]
     kept = np.bincount(faces.ravel(), minlength=len(merged)) > 0
-    return vertices[merged[kept]], (kept.cumsum() - 1)[faces]
+    return vertices[merged[kept]], (kept.cumsum() - 1)[faces], stays
 
 
 def mend(vertices: np.ndarray, faces: np.ndarray) -> Mended:
