@@ -22,8 +22,13 @@ def read_shape(shape: Mesh, folder: Path) -> MeshFile:
             "Give its shape `up: y` to stand it up, or `up: z` to keep it as it is.",
             stacklevel=2,
         )
-    vertices = mesh.vertices * (shape.scale or mesh.unit)
-    return mesh._replace(vertices=vertices @ _Y_TO_Z if shape.up == "y" else vertices, unit=1.0)
+    return mesh._replace(vertices=upright(shape, mesh.vertices, mesh.unit), unit=1.0)
+
+
+def upright(shape: Mesh, vertices: np.ndarray, unit: float) -> np.ndarray:
+    """Points of a shape's file, whose `unit` is so many metres, in metres and with z up."""
+    vertices = vertices * (shape.scale or unit)
+    return vertices @ _Y_TO_Z if shape.up == "y" else vertices
 
 
 def separate_parts(mesh: MeshFile) -> list[np.ndarray]:

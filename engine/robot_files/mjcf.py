@@ -41,16 +41,23 @@ class XmlFile:
 
 def compile_model(main: XmlFile, remarks: list[str]) -> Any:
     """Adds to `remarks` what MuJoCo warns of, and masses that are too great."""
-    name = f"{main.path}.xml"  # MuJoCo looks for other files from here, and picks its parser by the suffix
-    recoded = {str(file.path): file.text.encode() for file in _included(main) if not file.is_utf8}
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        spec = mujoco.MjSpec.from_file(name, recoded | {name: main.text.encode()})
-        _drop_what_only_draws(spec)
+        spec = read_spec(main, with_textures=False)
         mjcf_meshes.drop_those_only_drawn(spec)
         model = mjcf_meshes.compile_spec(spec)
     remarks += [*(str(warning.message) for warning in said), *mjcf_meshes.overweight(spec, model)]
     return model
+
+
+def read_spec(main: XmlFile, with_textures: bool) -> Any:
+    """An `MjSpec` of it."""
+    name = f"{main.path}.xml"  # MuJoCo looks for other files from here, and picks its parser by the suffix
+    recoded = {str(file.path): file.text.encode() for file in _included(main) if not file.is_utf8}
+    spec = mujoco.MjSpec.from_file(name, recoded | {name: main.text.encode()})
+    if not with_textures:
+        _drop_what_only_draws(spec)
+    return spec
 
 
 def _included(main: XmlFile) -> list[XmlFile]:

@@ -25,19 +25,23 @@ def drop_those_only_drawn(spec: Any) -> None:
             if geom.contype or geom.conaffinity or geom.name in named - {""} or _gives_mass(spec, body, geom):
                 needed.add(geom.meshname)
             elif geom.meshname and geom.type != mujoco.mjtGeom.mjGEOM_SDF:
-                geom.meshname, geom.type, geom.size = "", mujoco.mjtGeom.mjGEOM_SPHERE, [1e-6, 0, 0]
-                geom.fromto = [math.nan] * 6
+                make_speck(geom)
             else:
                 needed.add(geom.meshname)
-    for mesh in [mesh for mesh in spec.meshes if _name(mesh) not in needed]:
+    for mesh in [mesh for mesh in spec.meshes if mesh_name(mesh) not in needed]:
         spec.delete(mesh)
+
+
+def make_speck(geom: Any) -> None:
+    geom.meshname, geom.type, geom.size = "", mujoco.mjtGeom.mjGEOM_SPHERE, [1e-6, 0, 0]
+    geom.fromto = [math.nan] * 6
 
 
 def compile_spec(spec: Any) -> Any:
     """Says why a missing mesh that does not collide is needed all the same."""
     users = [(body, geom) for body in spec.bodies for geom in body.geoms]  # a failed spec can no longer be read
     colliding = {geom.meshname for _, geom in users if geom.contype or geom.conaffinity}
-    files = {_name(mesh): mesh.file for mesh in spec.meshes if mesh.file and _name(mesh) not in colliding}
+    files = {mesh_name(mesh): mesh.file for mesh in spec.meshes if mesh.file and mesh_name(mesh) not in colliding}
     weighing = {files[g.meshname]: b.name for b, g in users if g.meshname in files and _gives_mass(spec, b, g)}
     try:
         return spec.compile()
@@ -58,7 +62,7 @@ def overweight(spec: Any, m: Any) -> list[str]:
     That rule adds up the unsigned tetrahedra from a mesh's middle to its faces, so it counts hollows. The mass stays
     MuJoCo's, as the file's gains were tuned to it.
     """
-    legacy = {_name(mesh) for mesh in spec.meshes if mesh.inertia == mujoco.mjtMeshInertia.mjMESH_INERTIA_LEGACY}
+    legacy = {mesh_name(mesh) for mesh in spec.meshes if mesh.inertia == mujoco.mjtMeshInertia.mjMESH_INERTIA_LEGACY}
     surplus = np.zeros(m.nbody)
     for body in spec.bodies:
         for geom in body.geoms if m.body_weldid[body.id] else ():
@@ -94,5 +98,5 @@ def _gives_mass(spec: Any, body: Any, geom: Any) -> bool:
     return bool(from_geoms and weighs and lowest <= geom.group <= highest and body.name != "world")
 
 
-def _name(mesh: Any) -> str:
+def mesh_name(mesh: Any) -> str:
     return str(mesh.name or Path(mesh.file).stem)

@@ -86,7 +86,7 @@ def _mechanism(m: Any, mimics: list[urdf.Mimic], is_urdf: bool) -> Mechanism:
         bodies.append(part)
         mechanism.parts += chain
     meshes: dict[int, MeshSolid] = {}
-    colliders = {geom: _collider(m, geom, meshes) for geom in np.flatnonzero(robot_features.colliding(m)).tolist()}
+    colliders = {geom: geom_collider(m, geom, meshes) for geom in np.flatnonzero(robot_features.colliding(m)).tolist()}
     for geom, collider in colliders.items():
         bodies[m.geom_bodyid[geom]].colliders.append(collider)
     for a, b, friction, condim in zip(m.pair_geom1, m.pair_geom2, m.pair_friction[:, 0], m.pair_dim, strict=True):
@@ -131,7 +131,14 @@ def _jointed(m: Any, index: int) -> Part:
     return Part(link, joint_name=element_name(m, "joint", index), start=start, dof=fields)
 
 
-def _collider(m: Any, geom: int, meshes: dict[int, MeshSolid]) -> Collider:
+def geom_color(m: Any, geom: int) -> tuple[float, ...] | None:
+    rgba = m.geom_rgba[geom]
+    if tuple(rgba) == _NO_COLOR and m.geom_matid[geom] >= 0:
+        rgba = m.mat_rgba[m.geom_matid[geom]]
+    return None if tuple(rgba) == _NO_COLOR else tuple(rgba[:3].tolist())
+
+
+def geom_collider(m: Any, geom: int, meshes: dict[int, MeshSolid]) -> Collider:
     kind, size = mujoco.mjtGeom(m.geom_type[geom]).name.removeprefix("mjGEOM_"), m.geom_size[geom]
     position, orientation = m.geom_pos[geom].copy(), m.geom_quat[geom].copy()
     geometry: Solid | Plane
@@ -153,10 +160,7 @@ def _collider(m: Any, geom: int, meshes: dict[int, MeshSolid]) -> Collider:
         geometry = (Cylinder if kind == "CYLINDER" else Capsule)(radius=size[0], height=2 * size[1])
     else:
         geometry = Plane() if kind == "PLANE" else Box(size=2 * size) if kind == "BOX" else Sphere(radius=size[0])
-    rgba = m.geom_rgba[geom]
-    if tuple(rgba) == _NO_COLOR and m.geom_matid[geom] >= 0:
-        rgba = m.mat_rgba[m.geom_matid[geom]]
-    color = None if tuple(rgba) == _NO_COLOR else tuple(rgba[:3].tolist())
+    color = geom_color(m, geom)
     masks, priority = (int(m.geom_contype[geom]), int(m.geom_conaffinity[geom])), int(m.geom_priority[geom])
     is_smooth = bool(m.geom_condim[geom] == 1)
     friction = 0.0 if is_smooth and priority > 0 else float(m.geom_friction[geom, 0])
