@@ -22,7 +22,7 @@ from pliant.engine.simulation import Options, Simulation
 from pliant.engine.states.saving import Saver
 from pliant.engine.states.state import State
 from pliant.engine.tensors.columns import Columns
-from pliant.engine.tensors.inputs import Envs, Values
+from pliant.engine.tensors.inputs import Envs, Values, check_finite
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
@@ -50,7 +50,7 @@ class BodySimulation(Simulation):
         self._batch = Batch(stepper, start, budget)
         self._steps, self._failure = Columns.of(packing.state, "steps"), Columns.of(packing.state, "failure")
         self._gravity = Columns.of(packing.settings, "world.gravity")
-        self._entities.update(self._make_entities())
+        self._adopt(self._make_entities())
         self._robots = [entity for entity in self._entities.values() if isinstance(entity, Robot)]
         emitters = [entity for entity in self._entities.values() if isinstance(entity, Emitter)]
         self._watch = FailureWatch(self._batch, emitters, options.check_every)
@@ -115,7 +115,12 @@ class BodySimulation(Simulation):
         self._batch.detach()
 
     def set_gravity(self, g: Values, envs: Envs = None) -> None:
+        check_finite(g, "g")
         self._batch.write_settings(self._gravity, g, envs, "g", lasting=True)
+
+    @property
+    def _draws(self) -> torch.Tensor:
+        return self._randomizer.counters
 
     @cached_property
     def _saver(self) -> Saver:

@@ -1,7 +1,8 @@
 """A batch of environments that step together: what scenes of bodies and scenes of atoms have in common."""
 
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -17,7 +18,7 @@ from pliant.engine.drawing.stage import Frame, Stage, frame_of, stage_of
 from pliant.engine.states.state import State
 from pliant.engine.tensors.inputs import Envs, Values
 from pliant.solvers.runtime.autograd import outlasting_inference
-from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.device import init, is_started, runtime
 
 MAX_ENVS = 2**20
 _KEPT_CAMERAS = 8
@@ -58,6 +59,32 @@ class Simulation(ABC):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entities)
+
+    def __copy__(self) -> "Simulation":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy is built anew from the scene, and goes on from this state with a new tape."""
+        state = self.save()
+        on_host = State(state.scene, {name: array.cpu() for name, array in state.arrays.items()})
+        setting = "auto" if runtime().on_gpu else "cpu", runtime().precision
+        return _rebuilt, (self.scene, dict(self._options), *setting), (on_host, self._draws.cpu())
+
+    @outlasting_inference
+    def __setstate__(self, packed: tuple[State, torch.Tensor]) -> None:
+        self.restore(packed[0])
+        self._draws.copy_(packed[1])
+
+    @property
+    @abstractmethod
+    def _draws(self) -> torch.Tensor:
+        """What decides the resets to come, which no state holds."""
+
+    def _adopt(self, entities: Iterable[tuple[str, Any]]) -> None:
+        for name, entity in entities:
+            self._entities[name], entity._simulation = entity, weakref.ref(self)
 
     @property
     def device(self) -> torch.device:
@@ -179,3 +206,10 @@ class Simulation(ABC):
                 del self._renderers[next(iter(self._renderers))]
             self._renderers[camera] = Renderer(self._stage(), camera, self._frame())
         return self._renderers[camera]
+
+
+def _rebuilt(scene: Any, options: dict[str, Any], device: str, precision: str) -> Any:
+    """A process that has not yet chosen takes the original's device and precision. Pickles name this function."""
+    if not is_started():
+        init(device, precision)
+    return scene.build(**options)

@@ -14,7 +14,7 @@ from pliant.engine.mechanisms.start_pose import least_miss
 from pliant.solvers.model.records import Joint
 
 _REACH_TOLERANCE = 1e-3  # m
-_SLACK = 0.1  # rad or m; a joint may start this far past a limit, as a Panda with every joint at 0 does
+LIMIT_SLACK = 0.1  # rad or m; a joint may start this far past a limit, as a Panda with every joint at 0 does
 
 
 def robot_mechanism(assembly: Assembly, name: str, robot: entities.Robot) -> Mechanism:
@@ -99,6 +99,6 @@ def _start_joint(joints: dict[str, Part], joint: str, value: float) -> None:
     if joint not in joints:
         raise InputError(f"no such joint. {suggest(joint, joints)}")
     lower, upper = joints[joint].dof.get("lower", -np.inf), joints[joint].dof.get("upper", np.inf)
-    if not lower - _SLACK <= value <= upper + _SLACK:
+    if not lower - LIMIT_SLACK <= value <= upper + LIMIT_SLACK:
         raise InputError(f"is {value:g}, past the limits of {lower:g} to {upper:g}. Give radians, or metres.")
     joints[joint].start = np.array([value])

@@ -10,6 +10,7 @@ from pliant._errors import InputError, SimulationError
 from pliant.engine.assembly.atoms import Contents
 from pliant.engine.description.atoms import MAX_ATOMS
 from pliant.engine.description.scene import SceneDescription
+from pliant.engine.entities.member import Member
 from pliant.engine.running.randomize import Seed
 from pliant.engine.simulation import Options, Simulation
 from pliant.engine.states.same_scene import check_same_scene, checked_state
@@ -93,7 +94,7 @@ def _packed(steps: torch.Tensor, now: DynamicsState) -> torch.Tensor:
     return torch.column_stack([part.double() for part in parts])
 
 
-class AtomGroup:
+class AtomGroup(Member):
     """What `sim[name]` gives for atoms. E is the environments, and N the atoms."""
 
     def __init__(self, contents: Contents, batch: AtomBatch) -> None:
@@ -146,12 +147,12 @@ class AtomGroup:
     @property
     def forces(self) -> torch.Tensor:
         """[eV/Å], shape (E, N, 3)."""
-        return torch.as_tensor(self._result().forces)
+        return torch.as_tensor(self._result().forces, device=runtime().device)
 
     @property
     def cell_stress(self) -> torch.Tensor:
         """From the potential alone, tension positive [eV/Å³], shape (E, 6): xx, yy, zz, yz, xz, xy."""
-        return torch.as_tensor(self._result().stress)
+        return torch.as_tensor(self._result().stress, device=runtime().device)
 
     @property
     def potential_energy(self) -> torch.Tensor:
@@ -191,7 +192,7 @@ class AtomSimulation(Simulation):
         self._atoms = batch = AtomBatch(contents, scene.dt, options)
         self._named = {key: Columns.of(batch.layout, name) for key, name in _FORMAT.items()}
         self._description = scene.to_dict()
-        self._entities[contents.name] = AtomGroup(contents, batch)
+        self._adopt([(contents.name, AtomGroup(contents, batch))])
 
     @property
     def time(self) -> torch.Tensor:
@@ -212,6 +213,10 @@ class AtomSimulation(Simulation):
             "backend": self._atoms.dynamics.evaluator.backend.selected,
             "n_particles": len(self._atoms.dynamics.masses),
         }
+
+    @property
+    def _draws(self) -> torch.Tensor:
+        return self._atoms._initial
 
     def _advance(self, steps: int) -> None:
         for _ in range(steps):
@@ -234,7 +239,7 @@ class AtomSimulation(Simulation):
         self._atoms.seed(seed, first_env)
 
     def save(self, envs: Envs = None) -> State:
-        chosen, rows = selection(envs, self.n_envs), self._atoms.state.detach()
+        chosen, rows = selection(envs, self.n_envs, repeats=True), self._atoms.state.detach()
         rows = rows if chosen is None else rows[chosen]
         return State(self._description, {name: columns.read(rows) for name, columns in self._named.items()})
 

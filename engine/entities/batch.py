@@ -1,5 +1,8 @@
 """The state and settings of a batch, one row an environment. All reading, writing and stepping goes through here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -7,11 +10,12 @@ from pliant._errors import InputError
 from pliant.engine.assembly.assembly import Start
 from pliant.engine.autodiff.lasting import LastingSettings
 from pliant.engine.autodiff.tape import Readout, Tape
+from pliant.engine.entities.setting_ranges import SettingRanges
 from pliant.engine.tensors.columns import Columns, Written
 from pliant.engine.tensors.inputs import Envs, Values, as_tensor, selection
 from pliant.solvers.model.columns import Role
 from pliant.solvers.model.packing import Packing
-from pliant.solvers.model.records import TILE
+from pliant.solvers.model.records import TILE, Failure
 from pliant.solvers.model.tables import MODEL_COLUMNS, particle_fields
 from pliant.solvers.runtime.autograd import outlasting_inference, recording
 from pliant.solvers.runtime.device import runtime
@@ -37,6 +41,9 @@ class Batch:
         self._particles_edited = False
         self._readouts: dict[str, torch.Tensor] = {}
         self._lasting = LastingSettings()
+        self._ranges = SettingRanges(self.packing, self.initial_settings)
+        self._failure = Columns.of(self.packing.state, "failure")
+        self._has_user_settings = self._judges_settings = False
 
     @property
     def settings(self) -> torch.Tensor:
@@ -67,8 +74,17 @@ class Batch:
         self._settings = self._written(self._settings, columns, value, chosen, what)
         if lasting or affects_stress:
             self._readouts.clear()
+        if lasting:
+            self._has_user_settings = self._judges_settings = True
         if lasting and self.tape:
             self._lasting.note(self._settings, columns, value, chosen, what)
+
+    @contextmanager
+    def trusted(self) -> Iterator[None]:
+        """For writes whose values were checked with the scene, so that no step need look at them."""
+        before = self._has_user_settings, self._judges_settings
+        yield
+        self._has_user_settings, self._judges_settings = before
 
     def start_here(self) -> None:
         """A reset goes back to the first environment's present state and controls."""
@@ -108,6 +124,9 @@ class Batch:
     @outlasting_inference
     def step(self, substeps: int) -> None:
         self._readouts.clear()
+        if self._judges_settings:
+            broken, self._judges_settings = self._ranges.broken(self._settings.detach()), False
+            self.write_state(self._failure, int(Failure.BAD_SETTING), broken, "failure")
         if self.tape and self._needs_gradient():
             self.state = self.tape.step(self.state, self.settings, self._particles_edited, substeps)
             self._particles_edited = False
@@ -151,6 +170,7 @@ class Batch:
         if settings.shape[1]:
             self.write_settings(columns, settings, chosen, "The state")
         self.stepper.forget_order()
+        self._judges_settings = self._has_user_settings  # a reset clears the flag, but keeps a bad setting
 
     def _needs_gradient(self) -> bool:
         return torch.is_grad_enabled() and (self.state.requires_grad or self.settings.requires_grad)
@@ -173,15 +193,15 @@ class Batch:
 
 def _initial_rows(packing: Packing, start: Start) -> tuple[torch.Tensor, torch.Tensor]:
     dtype, model = runtime().dtype, packing.model
-    state = torch.zeros(1, packing.state_size, dtype=dtype)
-    settings = torch.tensor(packing.initial_settings()[None], dtype=dtype)
+    state = torch.zeros(1, packing.state_size, dtype=dtype, device="cpu")
+    settings = state.new_tensor(packing.initial_settings()[None])
     for name, values in start.state.items():
-        packing.state.view(state, name)[0] = torch.tensor(np.array(values, dtype=float))
+        packing.state.view(state, name)[0] = state.new_tensor(np.array(values, dtype=float))
     for index, (body, given) in enumerate(zip(model.bodies, start.particles, strict=True)):
         for name, default in particle_fields(packing.features, model.laws[body.law]).items():
             tiles = packing.tiles(state, index, name)[0]
-            field = torch.zeros(len(tiles) * TILE, *np.shape(default), dtype=dtype)
-            field[: body.capacity] = torch.tensor(given.get(name, default))
+            field = state.new_zeros(len(tiles) * TILE, *np.shape(default))
+            field[: body.capacity] = state.new_tensor(given.get(name, default))
             tiles[:] = field.view(len(tiles), TILE, -1)
     if not (state.isfinite().all() and settings.isfinite().all()):
         raise InputError(f"A number in the scene is too large for {runtime().precision}. Check its units.")

@@ -52,7 +52,7 @@ class Reacher:
         whole = scratch.view(reading, "jacobian")[:, link].mT
         jacobian = sites.jacobian(self._site, whole, scratch.view(reading, "pose")[:, link, 3:])[:, :rows, self._dofs]
         jacobian = jacobian.nan_to_num()
-        gears = torch.eye(len(self._dofs)).to(state).repeat(len(state), 1, 1)  # each joint's change, by its leader's
+        gears = state.new_ones(len(state), len(self._dofs)).diag_embed()  # each joint's change, by its leader's
         if self._followers:
             own = [self._dofs.index(part.link.dof) for part in self._geared]
             leading = [self._dofs.index(source.link.dof) for source, _ in self._geared.values()]

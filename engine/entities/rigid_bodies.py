@@ -8,6 +8,7 @@ import torch
 from pliant._errors import InputError
 from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.member import Member
 from pliant.engine.mechanisms.parts import Mechanism, Part
 from pliant.engine.tensors import quaternions
 from pliant.engine.tensors.columns import Columns
@@ -18,13 +19,14 @@ from pliant.engine.tensors.inputs import (
     as_tensor,
     check_above_zero,
     check_at_least_zero,
+    check_finite,
     on_host,
     selection,
 )
 from pliant.solvers.model.records import Joint
 
 
-class Placed:
+class Placed(Member):
     """What rigid bodies and robots share: a base link, and friction."""
 
     def __init__(self, name: str, batch: Batch, mechanism: Mechanism, owner: int) -> None:
@@ -65,9 +67,8 @@ class Placed:
             raise InputError(f"{self.name!r} is attached to a link, so it has no pose of its own. Move that link.")
         for what, value in (("position", position), ("orientation", orientation)):
             # No step moves a fixed body, so none would flag it: it would just vanish.
-            numbers = on_host(value, what) if value is not None and self._joint == Joint.MOUNT else None
-            if numbers is not None and not np.isfinite(numbers).all():
-                raise InputError(f"The {what} of {self.name!r} should be finite.")
+            if value is not None and self._joint == Joint.MOUNT:
+                check_finite(value, f"The {what} of {self.name!r}")
         unit = None if orientation is None else unit_quaternion(orientation)
         self._batch.check_shapes(envs, position=(self._position, position), orientation=(self._orientation, unit))
         if unit is not None:
@@ -145,7 +146,7 @@ class RigidBody(Placed):
         if others:
             warnings.warn(f"The mass of {self.name!r} differs between environments. Read `masses`.", stacklevel=2)
         given = self._base.link.mass
-        return given if first == torch.tensor(given, dtype=self._batch.state.dtype) else first
+        return given if first == torch.tensor(given, dtype=self._batch.state.dtype, device="cpu") else first
 
     @property
     def masses(self) -> torch.Tensor:

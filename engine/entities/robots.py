@@ -1,11 +1,13 @@
 """What `sim[name]` gives for a robot. E is the environments, and J the joints; vectors are in the world's axes."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from pliant._errors import InputError, suggest
+from pliant.engine.assembly.robots import LIMIT_SLACK
 from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities import sites
 from pliant.engine.entities.actuators import Actuators
@@ -18,7 +20,7 @@ from pliant.engine.mechanisms.gearing import first_leader, geared
 from pliant.engine.mechanisms.parts import Mechanism, Part, Site
 from pliant.engine.tensors import quaternions
 from pliant.engine.tensors.columns import Columns
-from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, check_at_least_zero, selection
+from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, check_at_least_zero, on_host, selection
 from pliant.solvers.model.records import UNLIMITED, Joint, Mode
 
 Joints = Chosen
@@ -59,6 +61,8 @@ class Robot(Placed):
             coordinates += [link.coordinate + k for k in range(len(names))]
         self._dofs, self._coordinates = np.array(dofs, dtype=int), np.array(coordinates, dtype=int)
         self._dof_index, self._coordinate_index = Columns.at(self._dofs), Columns.at(self._coordinates)
+        limits = np.array([(batch.model.dofs[d].lower, batch.model.dofs[d].upper) for d in dofs]).reshape(-1, 2)
+        self._limits = np.where(np.abs(limits) < UNLIMITED, limits, np.copysign(np.inf, limits))
         self._groups: dict[object, _Group] = {}
         self._reachers: dict[str, Reacher] = {}
         self._has_gain = {key: np.zeros(len(dofs), bool) for key in ("kp", "kv")}
@@ -94,9 +98,7 @@ class Robot(Placed):
     @property
     def joint_limits(self) -> torch.Tensor:
         """Lower and upper, shape (J, 2); infinite where there is none."""
-        dofs = self._batch.model.dofs
-        limits = np.array([(dofs[d].lower, dofs[d].upper) for d in self._dofs]).reshape(-1, 2)
-        return as_tensor(np.where(np.abs(limits) < UNLIMITED, limits, np.copysign(np.inf, limits)), "limits")
+        return as_tensor(self._limits, "limits")
 
     @property
     def joint_positions(self) -> torch.Tensor:
@@ -172,6 +174,20 @@ class Robot(Placed):
             self._batch.write_state(group.columns["q"], q, envs, "q")
         if group.followers:
             group.followers.follow_positions(envs)
+        self._warn_of_limits(group, q)
+
+    def _warn_of_limits(self, group: _Group, q: Values) -> None:
+        """A scene file refuses such a start. Here it may be meant, to read a pose or to test a stop."""
+        if (numbers := on_host(q, "q")) is None:
+            return
+        lower, upper = self._limits[group.indices].T
+        past = np.atleast_2d(np.maximum(lower - numbers, numbers - upper) > LIMIT_SLACK).any(0)
+        for joint in np.array(group.indices)[past][:1]:
+            warnings.warn(
+                f"q puts the joint {self._joint_names[joint]!r} of {self.name!r} past its limits of "
+                f"{self._limits[joint, 0]:g} to {self._limits[joint, 1]:g}. Give radians, or metres.",
+                stacklevel=3,
+            )
 
     def _set_with_balls(self, group: _Group, q: Values, envs: Envs) -> None:
         chosen = as_mask(envs, self._batch.n_envs)
@@ -238,7 +254,7 @@ class Robot(Placed):
         group, given = self._group(joints), {"kp": kp, "kv": kv, "force_limit": force_limit}
         given = {key: value for key, value in given.items() if value is not None}
         for key, value in given.items():
-            check_at_least_zero(value, key)
+            check_at_least_zero(value, key, may_be_infinite=key == "force_limit")
         self._batch.check_shapes(envs, **{key: (group.columns["kp"], value) for key, value in given.items()})
         for key, value in given.items():
             if key == "force_limit":

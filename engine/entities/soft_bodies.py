@@ -11,6 +11,7 @@ from pliant._errors import InputError, suggest
 from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.body_spin import affine_velocity
+from pliant.engine.entities.member import Member
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import (
     Envs,
@@ -18,6 +19,7 @@ from pliant.engine.tensors.inputs import (
     as_mask,
     as_tensor,
     check_at_least_zero,
+    check_finite,
     on_host,
     selection,
 )
@@ -25,7 +27,7 @@ from pliant.materials import Material
 from pliant.solvers.runtime.autograd import recording
 
 
-class SoftBody:
+class SoftBody(Member):
     """A solid, sand or a liquid. Inactive particles, which a sink took or an emitter has yet to give, have no mass."""
 
     def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
@@ -166,6 +168,7 @@ class Emitter(SoftBody):
         number = [emitter.body for emitter in batch.model.emitters].index(index)
         keys = ("emitting", "position", "direction", "speed")
         self._nozzle = {key: Columns.of(batch.packing.settings, f"emitters.{key}", number) for key in keys}
+        self._is_attached = batch.model.emitters[number].link != 0
         self._starved = Columns.of(batch.packing.state, "starved", number)
 
     @property
@@ -174,19 +177,38 @@ class Emitter(SoftBody):
         return self._starved.read(self._batch.state) > 0
 
     def set_emitting(self, on: Values, envs: Envs = None) -> None:
+        check_finite(on, "on")
         self._batch.write_settings(self._nozzle["emitting"], on, envs, "on")
 
     def set_nozzle(
         self, position: Values = None, direction: Values = None, speed: Values = None, envs: Envs = None
     ) -> None:
         """Position [m] and direction are in the world, or in the frame of the link that it is attached to."""
-        if speed is not None:
-            check_at_least_zero(speed, "speed")
+        given = {"position": position, "direction": direction, "speed": speed}
+        for key, value in given.items():
+            if value is not None:
+                (check_at_least_zero if key == "speed" else check_finite)(value, key)
+        if position is not None and not self._is_attached:
+            self._check_inside(position, envs)
         numbers = None if direction is None else on_host(direction, "direction")
         if numbers is not None and not np.atleast_1d(numbers).any(-1).all():
             raise InputError("direction should not be all zeros.")
-        given = {"position": position, "direction": direction, "speed": speed}
         self._batch.check_shapes(envs, **{key: (self._nozzle[key], value) for key, value in given.items()})
         for key, value in given.items():
             if value is not None:
                 self._batch.write_settings(self._nozzle[key], value, envs, key)
+
+    def _check_inside(self, position: Values, envs: Envs) -> None:
+        batch, world = self._batch, self._batch.model.world
+        if (numbers := on_host(position, "position")) is None:
+            return
+        self._nozzle["position"].given_rows(
+            torch.from_numpy(numbers), selection(envs, batch.n_envs), batch.n_envs, "position"
+        )
+        excess = np.atleast_2d(np.maximum(world.lower - numbers, numbers - world.upper))
+        if excess.size and excess.max() > 1e-4 * world.cell_size:
+            axis = int(excess.max(0).argmax())
+            raise InputError(
+                f"position puts {self.name!r} {excess.max():.3g} m outside the domain, which spans "
+                f"{world.lower[axis]:g} to {world.upper[axis]:g} m along {'xyz'[axis]}. Move it, or widen the domain."
+            )

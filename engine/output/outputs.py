@@ -76,7 +76,7 @@ class Recorder:
         envs: Envs = (0,),
         first_number: int = 0,
     ) -> None:
-        numbers, chosen = torch.arange(sim.n_envs), selection(envs, sim.n_envs)
+        numbers, chosen = torch.arange(sim.n_envs, device="cpu"), selection(envs, sim.n_envs)
         shown = (numbers if chosen is None else numbers[chosen.cpu()]).tolist()
         self._kinds = check_outputs(paths, sim.n_envs, shown, fps)
         self._sim, self._fps, self._shown, self._first_number = sim, fps, shown, first_number

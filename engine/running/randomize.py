@@ -92,16 +92,21 @@ class Randomizer:
         values = torch.where(self._log, values.exp(), values)
         for name in self._starts:
             drawn = {key: values[:, span] for (owner, key), span in self._spans.items() if owner == name}
-            self._write(name, drawn, mask)
+            with self._batch.trusted():
+                self._write(name, drawn, mask)
 
     def _start_of(self, name: str) -> dict[str, torch.Tensor]:
         spec, entity = self._scene.entities[name], self._entities[name]
         start = {"position": spec.position, "orientation": spec.orientation}
         if isinstance(spec, entities.Soft):
-            start |= {"positions": entity.positions[0], "velocity": spec.velocity, "spin": spec.angular_velocity}
+            start |= {"velocity": spec.velocity, "spin": spec.angular_velocity}
         elif isinstance(spec, entities.Robot):  # a floating base is offset from the entity's own frame
             start |= {"base": entity.position[0], "orientation": entity.orientation[0]}
-        return {key: as_tensor(value, key, torch.float64).detach() for key, value in start.items()}
+        tensors = {key: as_tensor(value, key, torch.float64).detach() for key, value in start.items()}
+        if isinstance(spec, entities.Soft):
+            positions = entity.positions[0].detach()
+            tensors["arms"] = (positions - tensors["position"]).to(positions)
+        return tensors
 
     def _write(self, name: str, drawn: dict[str, torch.Tensor], mask: torch.Tensor | None) -> None:
         entity, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
@@ -134,14 +139,21 @@ class Randomizer:
     def _place_particles(self, name: str, position: Any, turn: Any, velocity: Any, mask: torch.Tensor | None) -> None:
         body, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
         assert isinstance(spec, entities.Soft)
-        batch, arms = self._batch, (start["positions"] - start["position"])[None]
+        batch, arms = self._batch, start["arms"][None]  # not in float64, which most GPUs are slow at
+        origin, linear, spin = (
+            x.to(arms)
+            for x in (
+                start["position"] if position is None else position[:, None],
+                start["velocity"] if velocity is None else velocity[:, None],
+                start["spin"],
+            )
+        )
         if turn is not None:
             columns = quaternions.rotate(turn[:, None], self._axes * (180 / math.pi))
-            arms = arms @ columns
+            arms = (arms[..., None] * columns[:, None].to(arms)).sum(2)  # a matrix product may be rounded to TF32
             if isinstance(spec.material, Muscle):  # F carries the fibres round
                 batch.write_state(body._field("F"), columns.mT[:, None], mask, "F", True)
         if position is not None or turn is not None:
-            body.set_positions(arms + (start["position"] if position is None else position[:, None]), mask)
+            body.set_positions(arms + origin, mask)
         if velocity is not None or (turn is not None and any(spec.angular_velocity)):
-            linear = start["velocity"] if velocity is None else velocity[:, None]
-            batch.write_state(body._field("v"), linear + quaternions.cross(start["spin"], arms), mask, "velocity", True)
+            batch.write_state(body._field("v"), linear + quaternions.cross(spin, arms), mask, "velocity", True)

@@ -22,7 +22,7 @@ class Saver:
         self._state, self._settings = arrays_of(batch, bodies)
 
     def save(self, envs: Envs) -> State:
-        chosen, arrays = selection(envs, self._batch.n_envs), dict[str, torch.Tensor]()
+        chosen, arrays = selection(envs, self._batch.n_envs, repeats=True), dict[str, torch.Tensor]()
         for rows, named in ((self._batch.state, self._state), (self._batch.settings, self._settings)):
             rows = rows.detach() if chosen is None else rows.detach()[chosen]
             arrays |= {name: array.read(rows) for name, array in named.items() if 0 not in array.shape}

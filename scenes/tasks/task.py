@@ -79,7 +79,8 @@ class Task:
         n_points = n_points if "points" in self.sensors else 0
         if "points" in self.sensors and not (hasattr(n_points, "__index__") and 1 <= n_points <= count):
             raise InputError(f"n_points should be a whole number from 1 to the scene's {count:,}, but is {n_points!r}.")
-        self._points = torch.randperm(count, generator=torch.Generator().manual_seed(0))[:n_points].to(self.device)
+        order = torch.randperm(count, generator=torch.Generator("cpu").manual_seed(0), device="cpu")
+        self._points = order[:n_points].to(self.device)
         self._draws = np.random.default_rng(0)
         self.set_up()
         self._bind_actions()

@@ -45,7 +45,8 @@ def place_particles(env: Env, index: Scalar) -> None:
     emitter, world = env.record("emitters", index), env.world
     due, rate = _due(env, index)
     aim = emitter.direction @ emitter.direction
-    env.fail_if(~env.finite([due, aim, emitter.emitting]) | (emitter.speed < 0) | (aim == 0), Failure.BAD_SETTING)
+    is_finite = env.finite([emitter.speed, aim, emitter.emitting])
+    env.fail_if(~is_finite | (emitter.speed < 0) | (aim == 0), Failure.BAD_SETTING)
     with when(env.plan.born_count[index] > 0):
         frame, twist = (
             pose_within_step(env, emitter.link, env.after.offset),

@@ -47,7 +47,7 @@ class Sorter:
 
     def __init__(self, packing: Packing, order: torch.Tensor, n_envs: int) -> None:
         self._packing, self._order = packing, order.view(n_envs, -1)
-        self._share = torch.zeros((), pin_memory=order.is_cuda)
+        self._share = torch.zeros((), dtype=torch.float32, device="cpu", pin_memory=order.is_cuda)
         self._steps = 0
         self.reset()
 

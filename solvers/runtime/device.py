@@ -80,6 +80,10 @@ def init(device: str = "auto", precision: str = "f32") -> None:
         )
 
 
+def is_started() -> bool:
+    return _runtime is not None
+
+
 def runtime() -> Runtime:
     """The current runtime; starts the default one if `init` was never called."""
     if _runtime is None:

@@ -73,7 +73,7 @@ class _Sparse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, indices: Tensor, size: int) -> Tensor:
         with torch.sparse.check_sparse_tensor_invariants(enable=False):
-            matrix = torch.sparse_coo_tensor(indices, values, (size, size), is_coalesced=True)
+            matrix = torch.sparse_coo_tensor(indices, values, (size, size), device=values.device, is_coalesced=True)
         ctx.save_for_backward(matrix)
         return matrix
 

@@ -248,9 +248,9 @@ def _cartesian_operators(rotations: Array | None, translations: Array | None, or
     cell = _constant(ortho, "ortho", (3, 3))
     if not cell.det().abs() > 1e-9 * cell.norm(dim=0).prod():
         raise InputError("ortho describes a cell without volume. Its columns must be the three lattice vectors.")
-    turns = as_real(torch.eye(3)[None] if rotations is None else rotations, "rotations")
+    turns = as_real(cell.new_ones(1, 3).diag_embed() if rotations is None else rotations, "rotations")
     count = len(turns) if turns.ndim == 3 and len(turns) else 1
     turns = _constant(turns, "rotations", (count, 3, 3))
-    moves = _constant(torch.zeros(1, 3) if translations is None else translations, "translations", (count, 3))
+    moves = _constant(cell.new_zeros(1, 3) if translations is None else translations, "translations", (count, 3))
     cartesian = torch.column_stack([(cell @ turns @ cell.inverse()).flatten(1), moves @ cell.T])
     return torch.cat([cell.flatten(), cartesian.flatten()])

@@ -45,7 +45,9 @@ class Interpreter:
         for name, symbol in self._trace.symbols.items():
             given = arguments[name]
             is_tensor = isinstance(given, torch.Tensor)
-            self._values[symbol] = torch.as_tensor(given).detach().view(-1).numpy() if is_tensor else self._typed(given)
+            self._values[symbol] = (
+                torch.as_tensor(given, device="cpu").detach().view(-1).numpy() if is_tensor else self._typed(given)
+            )
         with np.errstate(all="ignore"):
             self._block(self._trace.root, np.ones(1, bool))
 

@@ -1,11 +1,14 @@
 """Setters and scripts. All the scenes here have one structure, so that they compile once."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
 import torch
 from scenery import box, rigid, robot, scene, soft
+from tap_scene import assert_same
 
 from pliant import InputError, Scene, SimulationError
 
@@ -88,6 +91,25 @@ def test_a_setter_broadcasts_and_touches_only_its_environments(build, name, sett
         (lambda s: s["flesh"].set_material(density=500, youngs_modulus=[1e4, 2e4]), "does not fit"),
         (lambda s: s["tap"].set_nozzle(position=[0, 0, 0.1], speed=[1, 2]), "speed has shape"),
         (lambda s: s["tap"].set_nozzle(direction=[0, 0, 0]), "all zeros"),
+        (lambda s: s["tap"].set_nozzle(position=[5, 0, 0.1], envs=1), "4.9 m outside the domain.*along x"),
+        (lambda s: s["tap"].set_nozzle(position=[0, 0]), "position has shape"),
+        (lambda s: s["tap"].set_nozzle(position=[0, math.nan, 0.1]), "position should be finite"),
+        (lambda s: s["tap"].set_nozzle(direction=[0, math.inf, 1]), "direction should be finite"),
+        (lambda s: s["tap"].set_nozzle(position=[0, 0, 0.1], speed=math.inf), "speed should be finite"),
+        (lambda s: s["tap"].set_emitting(math.nan), "on should be finite"),
+        (lambda s: s.set_gravity([0, 0, math.nan]), "g should be finite"),
+        (lambda s: s.set_gravity([0, 0, 1e39]), r"at most 1e\+30"),
+        (lambda s: s["paddle"].set_friction(math.inf), "mu should be finite"),
+        (lambda s: s["arm"].set_mass(math.inf, "tip"), "m should be finite"),
+        (lambda s: s["arm"].set_gains(1, math.inf), "kv should be finite"),
+        (lambda s: s["flesh"].set_material(damping=[1, math.nan, 1]), "damping"),
+        (lambda s: s.reset(envs=np.array([0, 1, 1])), "For a mask, give `envs != 0`"),
+        (lambda s: s.reset(envs=torch.tensor([1, 1, 1], dtype=torch.int32)), "For a mask"),
+        (lambda s: s.reset(envs=np.array([0, 1, 1, 0], np.uint8)), "there are 3 environments"),
+        (lambda s: s.reset(envs=np.array([2**64 - 1], np.uint64)), "between 0 and 2"),
+        (lambda s: s.reset(envs=np.array([0, 1, 1], np.float32)), "whole indices or a mask"),
+        (lambda s: s.reset(envs=torch.ones(3, 1, dtype=torch.bool)), "there are 3 environments"),
+        (lambda s: s.reset(envs="1"), "whole indices or a mask"),
         (lambda s: s["paddle"].set_pose([1, 2], [0, 1, 0, 0]), "position has shape"),
         (lambda s: s["paddle"].set_pose([1, 2, 3], [0, 0, 0, 0]), "quaternion"),
         (lambda s: s["paddle"].set_velocity([1, 2], [0, 0, 1]), "linear has shape"),
@@ -254,3 +276,74 @@ def test_a_nozzle_that_is_carried_out_of_the_domain_fails_only_if_it_runs(build)
     assert sim.failed.tolist() == [False, True, False]
     with pytest.raises(SimulationError, match="environment 1.*nozzle runs outside"):
         sim.check()
+
+
+WIDTHS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+@pytest.mark.parametrize("kind", ["bool", *WIDTHS])
+def test_envs_may_have_any_type_of_integer_and_bytes_make_a_mask(build, device, kind):
+    sim, masks = build(), [[1, 0, 1]] * (kind in ("bool", "int8", "uint8"))
+    for given in masks + [[2, 0]] * (kind != "bool"):
+        array = np.array(given, kind)
+        tensor, swapped = torch.from_numpy(array), array.astype(array.dtype.newbyteorder())
+        for envs in (array, swapped, array[::-1], list(array), (array,), tensor, tensor.to(device)):
+            sim.reset()
+            sim["paddle"].set_velocity([1, 0, 0], envs=envs)
+            assert sim["paddle"].velocity[:, 0].tolist() == [1, 0, 1] and sim.save(envs).n_envs == 2
+            sim.reset(envs)
+            assert not sim["paddle"].velocity.any()
+    assert sim.save([0, 0, 1]).n_envs == 3 and sim.save({1, 2}).n_envs == 2
+
+
+UNREAD = {
+    "friction": (lambda s, x: s["paddle"].set_friction(x), 0.0, -0.5),
+    "mass": (lambda s, x: s["arm"].set_mass(x, "tip"), 2.0, 0.0),
+    "gain": (lambda s, x: s["arm"].set_gains(kv=x[:, None]), 0.0, -1.0),
+    "force_limit": (lambda s, x: s["arm"].set_gains(force_limit=x[:, None]), math.inf, -1.0),
+    "gravity": (lambda s, x: s.set_gravity(x[:, None]), -1.0, math.inf),
+    "material": (lambda s, x: s["flesh"].set_material(active_stress=x), 0.0, -1.0),
+    "strict bound": (lambda s, x: s["flesh"].set_material(poisson_ratio=x), -0.5, -1.0),
+    "speed": (lambda s, x: s["tap"].set_nozzle(speed=x), 0.0, -1.0),
+    "direction": (lambda s, x: s["tap"].set_nozzle(direction=x[:, None]), 1.0, 0.0),
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_bad_value_on_a_gpu_fails_its_environment(build, device, monkeypatch, name):
+    for module in ("tensors.inputs", "entities.soft_bodies") if device == "cpu" else ():
+        monkeypatch.setattr(f"pliant.engine.{module}.on_host", lambda *_: None)
+    sim, (write, good, bad) = build(on_failure="flag"), UNREAD[name]
+    write(sim, torch.tensor([good, bad, math.nan], device=device))
+    for failed in ([False, True, True], [False, *[name not in ("speed", "direction")] * 2]):  # a reset keeps the rest
+        sim.step()
+        assert sim.failed.tolist() == failed
+        sim.reset()
+    write(sim, torch.full((E,), good, device=device))
+    sim.step()
+    sim.check()
+
+
+def test_a_joint_that_is_set_far_past_its_limits_brings_a_warning(build):
+    with pytest.warns(UserWarning, match="joint 'x' of 'arm' past its limits of -1 to 1"):
+        build()["arm"].set_joint_positions([90, 90], joints=["y", "x"], envs=1)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_copy_goes_on_by_itself_as_the_original_does(build, copied, requires_grad):
+    script = {"entity": "paddle", "until": 0.02, "move": {"position": [1, 0.1, 0]}}
+    drawn = {"randomize": {"flesh": {"velocity": [[0, 0, 0], [0.1, 0.1, 0.1]]}}}
+    sim = Scene.from_dict(build(script).scene.to_dict() | drawn).build(E, requires_grad, 7, on_failure="flag")
+    sim["flesh"].set_material(youngs_modulus=torch.tensor([1e4, 2e4, 3e4], requires_grad=requires_grad))
+    sim["tap"].set_emitting(True)
+    sim["arm"].control(position=0.1)
+    sim.reset(envs=[0])
+    sim.step(3)
+    flesh, twin = copied((sim["flesh"], sim))
+    assert flesh is twin["flesh"] is not sim["flesh"] and twin.info()["requires_grad"] == requires_grad
+    for batch in (sim, twin):
+        assert_near(batch.time, 0.006)
+        batch.step(4)
+        batch.reset(envs=[1])
+    assert_same(sim.save(), twin.save())
