@@ -94,6 +94,7 @@ def test_a_full_emitter_says_so_and_a_sink_frees_its_particles():
     )
 
 
+@pytest.mark.slow
 def test_an_emitter_rides_on_a_link():
     tap = {"type": "emitter", "material": WATER, "diameter": 0.01, "speed": 0.5, "capacity": 100, "attach": "cart"}
     cart = rigid(box(0.01), [0, 0, 0.1], orientation=about_y(90), kinematic=True, velocity=[0, 0.2, 0])
@@ -196,6 +197,7 @@ def test_a_preset_is_a_valid_material_that_can_be_changed(name):
     assert material.density == 77 and material.type == PRESETS[name]["type"]
 
 
+@pytest.mark.slow
 def test_a_users_own_law_runs_from_a_scene(monkeypatch):
     class Hooke(Elastic):
         type: str = "hooke"

@@ -5,7 +5,8 @@ import sand_cases as cases
 from scenery import MISS, check, miss, slow
 
 
-@pytest.mark.parametrize(("cell", "offset"), [(0.006, 0), slow(0.006, 0.4), miss(0.004, 0)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("cell", "offset"), [(0.006, 0), (0.006, 0.4), miss(0.004, 0)])
 def test_e7_a_column_runs_out(cell, offset):
     check("E7 run-out", cases.run_out(cell, offset), 1.24, rel=0.4)
 

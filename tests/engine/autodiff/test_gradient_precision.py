@@ -73,7 +73,6 @@ def gradients(case, folder):
     return {key: leaf.grad.cpu() for key, leaf in leaves.items()}
 
 
-SLOW = ["push", "skid", *registry]
 # On a CPU and on a GPU: 5 to 10 times the error with sums in floats and in fixed point, but at most 2%.
 TOLERANCES = {
     "bounce": (2e-3, 0.02),
@@ -86,7 +85,8 @@ TOLERANCES = {
 }
 
 
-@pytest.mark.parametrize("case", ["bounce", *(pytest.param(case, marks=pytest.mark.slow) for case in SLOW)])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["bounce", "push", "skid", *registry])
 def test_float32_gradients_agree_with_float64(tmp_path, device, case):
     paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, __file__, case, device, tmp_path]

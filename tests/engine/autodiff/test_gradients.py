@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gradient_cases import compare, material, slider, weighted
-from scenery import ELASTIC, G, box, check, rigid, robot, scene, soft
+from scenery import ELASTIC, G, box, check, rigid, robot, scene, slow, soft
 
 import pliant
 from pliant.materials import registry
@@ -12,7 +12,9 @@ from pliant.materials import registry
 pytestmark = pytest.mark.f64
 
 
-@pytest.mark.parametrize("name", registry)
+@pytest.mark.parametrize(
+    "name", [slow(name) if name in ("neo_hookean", "snow", "muscle") else name for name in registry]
+)
 def test_c3_every_material_from_rest_and_with_equal_stretches(name):
     sim = scene({"cube": soft(box(0.02), [0.002, 0.001, 0.1007], material(name))}, substeps=8).build(2, True)
     cube = sim["cube"]
@@ -41,6 +43,7 @@ def test_c3_every_material_from_rest_and_with_equal_stretches(name):
     assert still.grad.isfinite().all()
 
 
+@pytest.mark.slow
 def test_c1_a_force_moves_the_joint_centre_of_mass(tmp_path):
     entities = {"slider": slider(tmp_path, 0.002), "cube": soft(box(0.03), [-0.012, 0, 0.05])}
     sim = scene(entities, gravity=[0, 0, 0]).build(requires_grad=True)
@@ -52,6 +55,7 @@ def test_c1_a_force_moves_the_joint_centre_of_mass(tmp_path):
     check("C1 d(centre)/dF [m/N]", force.grad, 0.1**2 / (2 * 0.077), rel=0.02)
 
 
+@pytest.mark.slow
 def test_c2_the_sink_of_a_column_by_its_modulus():
     column = soft(box(0.02, 0.02, 0.1), [0, 0, 0.05], ELASTIC | {"poisson_ratio": 0})
     sim = scene({"column": column}, walls={"z-": "sticky"}, substeps=4).build(requires_grad=True)
@@ -123,6 +127,7 @@ def test_articulated_dynamics_limits_couplings_and_readouts(tmp_path):
     compare(sim, loss, inputs | {"orientation": [1, 0.2, 0.1, 0.3], "spin": [1, 2, -1]}, rel=1e-8)
 
 
+@pytest.mark.slow
 def test_pins_emitters_separate_bodies_and_free_rigid_bodies():
     pin = {"shape": box(0.03, 0.03, 0.01), "position": [0, 0, 0.0775], "to": "lid"}
     tap = {"type": "emitter", "material": material("liquid"), "diameter": 0.012, "speed": 0.8, "capacity": 60}
@@ -273,6 +278,7 @@ def test_a_parameter_whose_graph_was_freed_warns_and_spoils_no_other_gradient(bo
     assert float(logarithm.grad) == pytest.approx(1e5 * float(modulus.grad) / 2, rel=1e-6) and logarithm.grad != 0
 
 
+@pytest.mark.slow
 def test_a_policy_trains_through_a_closed_loop_and_detach_cuts_the_tape(tmp_path):
     entities = {"slider": slider(tmp_path, 0.002), "cube": soft(box(0.03), [-0.012, 0, 0.05])}
     sim = scene(entities, gravity=[0, 0, 0]).build(requires_grad=True)

@@ -259,7 +259,8 @@ def test_a_full_disk_leaves_a_recording_open_to_its_last_frame(tmp_path, device)
         assert torch.equal(recording[-1].particles["dough"]["positions"], sim["dough"].positions.cpu())
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_d4_an_interrupted_run_with_no_display_and_no_home_leaves_readable_files(tmp_path, device, stop):
     home = tmp_path / "home"
     home.write_text("Nothing can be written under a file, even by root.")

@@ -171,10 +171,11 @@ def compare_with_mujoco(path, model):
     return errors | {"trajectory": error(arm.joint_velocities, data.qvel[dofs])}
 
 
-SLOW = ["half_cheetah", "humanoid", "inverted_double_pendulum", "reacher", "walker2d_v5", "hopper"]
+MODELS = ["ant", "half_cheetah", "humanoid", "inverted_double_pendulum", "reacher", "walker2d_v5", "hopper"]
 
 
-@pytest.mark.parametrize("name", ["ant", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 def test_a_gymnasium_model_agrees_with_mujoco(name):
     path = GYMNASIUM / f"{name}.xml"
     errors = compare_with_mujoco(path, mujoco.MjModel.from_xml_path(str(path)))

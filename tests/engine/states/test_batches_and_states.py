@@ -57,6 +57,7 @@ def test_d2_each_stiffness_in_a_batch_equals_its_own_run_and_nothing_recompiles(
     assert not torch.equal(batch["dough"].positions[0], batch["dough"].positions[3])
 
 
+@pytest.mark.slow
 def test_d3_a_saved_environment_goes_on_in_another_slot_of_a_new_process(tmp_path, device):
     sim = tap().build(2)
     sim["dough"].set_material(yield_stress=300, envs=1)

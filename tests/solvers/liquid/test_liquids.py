@@ -145,6 +145,7 @@ def test_a_law_may_have_a_surface_tension_of_its_own():
     assert Skinned(bulk_modulus=1e4).surface_tension == 0.07
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("speed", "gap"), [(0.3, 0.004), (1.0, 0.008)])
 def test_a_piston_that_starts_at_once_squirts_out_what_it_displaces(speed, gap):
     water = soft(box(0.096, 0.024, 0.04), [0, 0, 0.02], "water")

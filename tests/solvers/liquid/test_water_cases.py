@@ -29,7 +29,8 @@ def test_e3_a_ball_sinks(cell):
     check("E3 time [s]", cases.sinking_time(cell), 0.136, rel=0.5)  # with an added mass and a drag coefficient of 0.5
 
 
-@pytest.mark.parametrize("cell", [0.008, slow(0.006), miss(0.005), slow(0.004)])
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", [0.008, 0.006, miss(0.005), 0.004])
 def test_e4_a_slot_drains_by_torricellis_law(cell):
     check("E4 coefficient", cases.discharge_coefficient(cell, *cases.draining(cell)), 0.63, abs=0.1)
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from scenery import ELASTIC, WATER, G, about_y, box, check, momentum, rigid, robot, scene, series, soft
+from scenery import ELASTIC, WATER, G, about_y, box, check, momentum, rigid, robot, scene, series, slow, soft
 
 import pliant
 
@@ -105,7 +105,7 @@ def test_a4_a_stiff_cube_stays_whole_and_gains_no_energy():
     scene(entities, substeps=26).build().step(60)
 
 
-@pytest.mark.parametrize("material", [ELASTIC, ELASTIC | {"type": "neo_hookean"}, WATER], ids=lambda m: m["type"])
+@pytest.mark.parametrize("material", [ELASTIC, slow(ELASTIC | {"type": "neo_hookean"}), WATER], ids=lambda m: m["type"])
 def test_a5_no_wall_lets_a_fast_block_out(material):
     directions = torch.cat([torch.eye(3), -torch.eye(3), torch.tensor([[1.0, -1, 1]]) / 3**0.5])
     lower, upper = (-0.06, -0.06, 0), (0.063, 0.057, 0.125)

@@ -231,6 +231,7 @@ def test_a_small_pit_in_a_wide_field_has_no_lid():
     assert float(sim["body"].position[0, 2]) == pytest.approx(-0.01, abs=3e-4)
 
 
+@pytest.mark.slow
 def test_sticks_that_tumble_into_an_open_cone_stay_in_it(tmp_path):
     cone = mesh(tmp_path, trimesh.creation.revolve([[0, 0], [0.1, 0.1]], sections=32))
     sim = build(rigid(cone), rigid(box(0.08, 0.01, 0.004), [0, 0, 0.2]), 32, substeps=8)

@@ -38,7 +38,7 @@ def test_f1_a_mechanism_follows_mujoco(swings, name):
     check(f"F1 {name}, error [rad]", np.abs(found - expected)[:, own].max(), 0, abs=0.02)
 
 
-@pytest.mark.parametrize("muscle", [False, True])
+@pytest.mark.parametrize("muscle", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("seed", range(8))
 def test_f2_random_actuators_give_mujocos_forces(tmp_path, seed, muscle):
     """Damping acts at the velocity that ends the step, so MuJoCo is asked at that one.

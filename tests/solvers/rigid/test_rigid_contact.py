@@ -284,6 +284,7 @@ def test_too_many_contacts_fail_by_name():
         sim.step(10)
 
 
+@pytest.mark.slow
 def test_a_kinematic_belt_drags_a_box_up_to_its_speed_over_several_substeps():
     belt = rigid(box(4, 1, 0.1), (0, 0, -0.05), kinematic=True, velocity=[1, 0, 0], friction=0.4)
     sim = build({"belt": belt, "body": rigid(box(0.1), (0, 0, 0.05), friction=0.1)}, substeps=4)
@@ -345,6 +346,7 @@ def workbench(request):
     return sim, hand, fingers, move
 
 
+@pytest.mark.slow
 def test_the_panda_lifts_a_rigid_box_only_if_it_grips_hard_enough(workbench):
     sim, hand, fingers, move = workbench
     arm, weight = sim["arm"], 0.064 * G
@@ -366,6 +368,7 @@ def test_the_panda_lifts_a_rigid_box_only_if_it_grips_hard_enough(workbench):
     assert abs(left[1] - right[1]) == pytest.approx(20, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_arm_does_not_pass_through_the_table(workbench):
     sim, hand, fingers, move = workbench
     arm = sim["arm"]
@@ -387,6 +390,7 @@ LEVER = """<body name="lever" pos="-0.4 0 0.2"><joint axis="0 1 0" damping="0.05
   <geom type="capsule" size="0.01" fromto="0 0 0 0.35 0 0"/></body>"""
 
 
+@pytest.mark.slow
 def test_two_robots_come_to_rest_on_each_other_with_mujocos_forces(tmp_path):
     """A floating cart's boom falls on the ground from a ball joint, and another robot's lever falls on the cart."""
     sim = build({"ground": rigid(PLANE, fixed=True), "a": robot(tmp_path, CART), "b": robot(tmp_path, LEVER)})
@@ -471,8 +475,9 @@ def test_gradients_through_a_glancing_blow(shapes, own, other):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.f64
-@pytest.mark.parametrize("substeps", [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("substeps", [1, 3])
 def test_gradients_of_a_box_that_slides_and_spins_across_an_edge(substeps):
     def make(**options):
         return one_body(box(0.1, 0.08, 0.04), box(0.3), ((-0.15, 0, -0.15), UPRIGHT), substeps=substeps, **options)[0]
@@ -481,8 +486,10 @@ def test_gradients_of_a_box_that_slides_and_spins_across_an_edge(substeps):
     compare_with_differences(make, rollout, [0.3] + [0.0] * 12 + [3.0], rel=3e-5)
 
 
-@pytest.mark.both_precisions
-def test_the_gradient_of_a_sliding_distance_is_the_known_one():
+@pytest.mark.parametrize(
+    "precision", [pytest.param("f64", marks=pytest.mark.f64), pytest.param("f32", marks=pytest.mark.slow)]
+)
+def test_the_gradient_of_a_sliding_distance_is_the_known_one(precision):
     sim, body = one_body(box(0.1), requires_grad=True)
     friction, velocity = torch.tensor(0.4, requires_grad=True), torch.tensor([2.0, 0, 0], requires_grad=True)
     body.set_pose([0, 0, 0.05 - 1e-6])
@@ -494,6 +501,7 @@ def test_the_gradient_of_a_sliding_distance_is_the_known_one():
     assert float(velocity.grad[0]) == pytest.approx(2.0 / (0.4 * G), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.f64
 def test_gradients_of_an_arm_that_pushes_a_box(tmp_path):
     arm = robot(

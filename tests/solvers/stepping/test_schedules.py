@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from optimisations_bench import WITHOUT
-from scenery import ELASTIC, WATER, box, rigid, scene, soft
+from scenery import ELASTIC, WATER, box, rigid, scene, slow, soft
 
 import pliant
 from pliant._trace import trace as tracer
@@ -32,6 +32,14 @@ def busy_scene(capacity=1500):
     return scene(entities)
 
 
+def water_scene(capacity=0):
+    """Of kinds that other tests compile too. It has a tap only if that has some capacity."""
+    tap = {"type": "emitter", "material": WATER, "diameter": 0.02, "speed": 1.0, "capacity": capacity}
+    if capacity:
+        return scene({"tap": tap | {"position": [0.045, 0, 0.07]}})
+    return scene({"above": soft(box(0.05), [0.001, 0.002, 0.077], WATER, velocity=[0.1, 0, -0.4])})
+
+
 @pytest.mark.slow
 def test_schedules_agree_on_a_scene_with_every_kind_of_contact():
     ends = []
@@ -44,10 +52,12 @@ def test_schedules_agree_on_a_scene_with_every_kind_of_contact():
     torch.testing.assert_close(*ends, rtol=0, atol=5e-5)
 
 
-def test_sorting_the_particles_changes_no_bit():
+@pytest.mark.parametrize(("make", "rounding"), [(water_scene, 1e-9), slow(busy_scene, 0)])
+def test_sorting_the_particles_changes_no_bit(make, rounding):
+    """But for the rounding of a velocity gradient that is zero, as in falling water."""
     ends = []
     for sort in (False, True):
-        sim = busy_scene().build(2, schedule="chunked")
+        sim = make().build(2, schedule="chunked")
         sim.step(5)
         sorter = sim._batch.stepper._sorter
         sorter.reset()
@@ -56,7 +66,7 @@ def test_sorting_the_particles_changes_no_bit():
             assert (sim._batch.stepper.tensors["order"].diff() != 1).sum() > 50
         sim.step(2)
         ends.append(sim._batch.state)
-    assert torch.equal(*ends)
+    torch.testing.assert_close(*ends, rtol=0, atol=rounding)
 
 
 def test_the_schedule_follows_the_scene(device):
@@ -64,6 +74,15 @@ def test_the_schedule_follows_the_scene(device):
     assert scene({"a": soft(box(0.16), [0, 0, 0.1])}).build(1).info()["schedule"] == "chunked"
 
 
+def test_an_emitters_idle_capacity_changes_nothing(device):
+    schedule = "auto" if device == "cpu" else "per_environment"
+    small, large = (water_scene(capacity).build(2, schedule=schedule) for capacity in (1500, 200_000))
+    small.step(5), large.step(5)
+    assert torch.equal(small["tap"].positions[:, :10], large["tap"].positions[:, :10])
+    assert small["tap"].active[:, :10].all() and large.info()["schedule"] == "per_environment"
+
+
+@pytest.mark.slow
 def test_idle_capacity_changes_neither_the_result_nor_a_cpus_schedule(device):
     ends = []
     for capacity in (1500, 200_000):
@@ -79,7 +98,7 @@ def falling(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "switch"), [("von_mises", "fuse_svd"), ("corotated", "skip_svd"), ("liquid", "dirty_list")]
+    ("name", "switch"), [slow("von_mises", "fuse_svd"), ("corotated", "skip_svd"), slow("liquid", "dirty_list")]
 )
 def test_an_optimisation_does_not_change_the_result(name, switch):
     sim = falling(name)
