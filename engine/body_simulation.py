@@ -18,6 +18,7 @@ from pliant.engine.entities.soft_bodies import Emitter, SoftBody
 from pliant.engine.running.failures import FailureWatch
 from pliant.engine.running.randomize import Randomizer
 from pliant.engine.running.script import Player
+from pliant.engine.sensors.sensors import Sensors
 from pliant.engine.simulation import Options, Simulation
 from pliant.engine.states.saving import Saver
 from pliant.engine.states.state import State
@@ -60,7 +61,8 @@ class BodySimulation(Simulation):
         q = packing.state.view(self._batch.state, "q")[0]
         check_start(self._assembly, model, q.detach().cpu().double().numpy())
         self._player = Player(scene, self._entities) if options.script and scene.script else None
-        self._randomizer = Randomizer(scene, self._batch, self._entities, options.seed)
+        self._sensors = Sensors(self._assembly, self._batch, self._entities)
+        self._randomizer = Randomizer(scene, self._batch, self._entities, self._sensors, options.seed)
         self._randomizer.draw(None)
 
     @property
@@ -122,13 +124,17 @@ class BodySimulation(Simulation):
     def _draws(self) -> torch.Tensor:
         return self._randomizer.counters
 
+    def sense(self, name: str) -> torch.Tensor:
+        return self._sensors.read(name)
+
     @cached_property
     def _saver(self) -> Saver:
-        return Saver(self.scene, self._batch, self._entities)
+        return Saver(self.scene, self._batch, self._entities, self._sensors.arrays)
 
     def _advance(self, steps: int) -> None:
         looks = self._watch.looks
         for _ in range(steps):
+            self._sensors.remember()
             if self._player:
                 self._player.play(self._common_step, lambda: self._steps.read(self._batch.state).detach())
             for robot in self._robots:

@@ -165,6 +165,18 @@ class Simulation(ABC):
     def set_gravity(self, g: Values, envs: Envs = None) -> None:
         """[m/s²], shape (E, 3)."""
 
+    @property
+    def sensor_names(self) -> list[str]:
+        """The scene's; and then those of its robots' files, as "robot.name"."""
+        return list(self._assembly.sensors)
+
+    def sense(self, name: str) -> torch.Tensor:
+        """A sensor's reading in its own frame, with its delay and noise. `docs/sensors.md` defines each.
+
+        Touch has shape (E, m, n, 3), a force-torque sensor and an IMU (E, 6), rays (E, n), and a height scan (E, m, n).
+        """
+        raise InputError(f"The scene has no sensor {name!r}. Atoms take none.")
+
     def render(self, camera: Camera | None = None) -> tuple[torch.Tensor, torch.Tensor]:
         """What a camera sees, by default the scene's. The pictures stay on the device and carry no gradient.
 

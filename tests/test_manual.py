@@ -79,7 +79,7 @@ def test_the_files_that_the_manual_names_exist():
 
 
 def test_the_scenes_in_the_manual_are_valid():
-    examples = blocks("docs/scenes.md", "yaml") + blocks("docs/tutorial.md", "yaml")
+    examples = blocks("docs/scenes.md", "yaml") + blocks("docs/sensors.md", "yaml") + blocks("docs/tutorial.md", "yaml")
     assert len(examples) > 3
     for example in examples:
         pliant.Scene.from_dict(yaml_file.parse(example, "example")[0], pliant.scenes.path("grasp").parent)
@@ -88,7 +88,7 @@ def test_the_scenes_in_the_manual_are_valid():
 def test_every_key_built_in_scene_and_option_is_in_the_manual():
     kinds = [pliant.Scene, *(getattr(specs, name) for name in specs.__all__ if name not in ("Atoms", "Ranges"))]
     wanted = {key for kind in kinds for key in kind.model_fields} | set(pliant.scenes.names())
-    assert not wanted - set(re.findall(r"`(\w+)`", text_of("docs/scenes.md")))
+    assert not wanted - set(re.findall(r"`(\w+)`", text_of("docs/scenes.md") + text_of("docs/sensors.md")))
     commands = typer.main.get_command(cli.app).commands
     options = {word for name in ("run", "view", "check", "info") for p in commands[name].params for word in p.opts}
     wanted = {option for option in options if option.startswith("--")} | set(commands)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pliant.engine.assembly import atoms, contact, obstacles, overlaps, range_checks, rigid, script_checks, soft
 from pliant.engine.assembly.assembly import Assembly, Start
+from pliant.engine.assembly.sensors import add_sensors
 from pliant.engine.description.atoms import has_atoms
 from pliant.engine.description.scene import SceneDescription
 from pliant.solvers.model.model import Model
@@ -43,6 +44,7 @@ def _assemble(scene: SceneDescription) -> Assembly:
     soft.plan_bodies(assembly)
     obstacles.list_obstacles(assembly)
     contact.choose_pairs(assembly)
+    add_sensors(assembly)
     script_checks.check_script(assembly)
     range_checks.check_ranges(assembly)
     if scene.camera.attach:

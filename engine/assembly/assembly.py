@@ -11,6 +11,7 @@ from pliant._errors import InputError, suggest
 from pliant._schema import Place
 from pliant.engine.description import entities
 from pliant.engine.description.scene import SceneDescription
+from pliant.engine.description.sensors import Sensor
 from pliant.engine.geometry.heightfields import read_heightfield
 from pliant.engine.geometry.mesh_shapes import read_shape
 from pliant.engine.geometry.meshes import MeshSolid
@@ -54,6 +55,20 @@ class Obstacle:
 
 
 @dataclass
+class PlacedSensor:
+    """`site` is the sensor's own frame. A robot file's sensor gives only some `channels`, up to a `cutoff`."""
+
+    spec: Sensor
+    site: Site
+    is_from_file: bool = False
+    channels: slice = field(default_factory=lambda: slice(None))
+    cutoff: float = 0.0
+    index: int = 0  # of its first taxel, or its gauge
+    steps_back: float = 0.0  # its delay
+    memory: int = 0  # where the state's `sensor_memory` has its past readings
+
+
+@dataclass
 class Start:
     """How a simulation begins: arrays of the state, and fields of each body's particles, by their names."""
 
@@ -77,6 +92,7 @@ class Assembly:
     obstacles: list[Obstacle] = field(default_factory=list)
     hulls: list[tuple[Part, Collider]] = field(default_factory=list)
     hull_pairs: list[list[int]] = field(default_factory=list)
+    sensors: dict[str, PlacedSensor] = field(default_factory=dict)
     atoms: Any = None  # `atoms.Contents`, in a scene of atoms
 
     @property

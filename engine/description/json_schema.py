@@ -8,12 +8,18 @@ from pydantic.json_schema import models_json_schema
 
 from pliant.engine.description.entities import ENTITIES
 from pliant.engine.description.scene import SceneDescription
+from pliant.engine.description.sensors import SENSORS
 from pliant.engine.geometry.shapes import SHAPES
 from pliant.materials import PRESETS, registry
 
 
 def scene_schema() -> dict[str, Any]:
-    families: dict[str, Mapping[str, type[BaseModel]]] = {"Entity": ENTITIES, "Spec": SHAPES, "Material": registry}
+    families: dict[str, Mapping[str, type[BaseModel]]] = {
+        "Entity": ENTITIES,
+        "Spec": SHAPES,
+        "Material": registry,
+        "Sensor": SENSORS,
+    }
     models: list[type[BaseModel]] = [
         SceneDescription,
         *(model for family in families.values() for model in family.values()),

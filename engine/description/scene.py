@@ -14,6 +14,7 @@ from pliant.engine.description.camera import Camera
 from pliant.engine.description.commands import ACTIONS, Command
 from pliant.engine.description.entities import AnyEntity, Domain, Emitter, Rigid, Soft
 from pliant.engine.description.ranges import Ranges
+from pliant.engine.description.sensors import AnySensor
 from pliant.materials import Material
 from pliant.solvers.model.records import MAX_SUBSTEPS
 
@@ -55,6 +56,7 @@ class SceneDescription(Spec):
     script: list[Command] = []
     randomize: dict[str, Ranges] = Field({}, description="by entity: ranges to draw from at each reset")
     camera: Camera = Camera()
+    sensors: dict[str, AnySensor] = Field({}, max_length=MAX_ENTITIES, description="by name, for `Simulation.sense`")
 
     _source: yaml_file.Source = PrivateAttr(yaml_file.Source("scene"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)

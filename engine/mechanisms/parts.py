@@ -127,6 +127,15 @@ class FileActuator:
 
 
 @dataclass
+class FileSensor:
+    kind: str  # its tag in MJCF
+    site: Site | None = None
+    size: np.ndarray = field(default_factory=lambda: np.zeros(3))  # half the extents of the site
+    cutoff: float = 0.0
+    delay: float = 0.0
+
+
+@dataclass
 class Keyframe:
     """Joints' coordinates and speeds; mocap bodies' poses; and a control and an activation for each actuator."""
 
@@ -152,6 +161,7 @@ class Mechanism:
     actuators: list[FileActuator] = field(default_factory=list)
     no_actuation: str = ""  # why its actuators take no controls, if they do not
     keyframes: dict[str, Keyframe] = field(default_factory=dict)
+    sensors: dict[str, FileSensor] = field(default_factory=dict)
 
     @property
     def base(self) -> Part:

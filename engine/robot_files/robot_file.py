@@ -20,6 +20,7 @@ from pliant.engine.robot_files import actuators, mjcf, overlaps, robot_features,
 from pliant.engine.robot_files.keyframes import keyframes
 from pliant.engine.robot_files.lengths import Lengths, add_restraints
 from pliant.engine.robot_files.robot_features import element_name
+from pliant.engine.robot_files.sensors import sensors
 from pliant.solvers.model.records import UNLIMITED, Joint, Link
 
 _JOINTS = {0: Joint.FREE, 1: Joint.BALL, 2: Joint.SLIDE, 3: Joint.HINGE}  # by mjtJoint
@@ -96,6 +97,7 @@ def _mechanism(m: Any, mimics: list[urdf.Mimic], is_urdf: bool) -> Mechanism:
     add_restraints(lengths)
     transmissions.add_actuators(lengths)
     mechanism.sites = {element_name(m, "site", index): lengths.site(index) for index in range(m.nsite)}
+    mechanism.sensors = sensors(m, list(mechanism.sites.values()))
     mechanism.keyframes = keyframes(m, bodies, joints)
     mechanism.couplings += [_mimic(mimic, joints) for mimic in mimics]
     if is_urdf:

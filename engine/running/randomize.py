@@ -6,7 +6,6 @@ generator on the host, and depends neither on the other environments nor on the 
 
 import math
 import operator
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,15 +13,17 @@ import numpy as np
 import torch
 
 from pliant._errors import InputError
+from pliant.engine.assembly.sensors import NOISE_KEYS
 from pliant.engine.description import entities
 from pliant.engine.description.ranges import Range, Ranges, VectorRange
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.entities.batch import Batch
-from pliant.engine.tensors import quaternions
+from pliant.engine.sensors.sensors import Sensors
+from pliant.engine.tensors import hashing, quaternions
+from pliant.engine.tensors.hashing import STRIDE, mix
 from pliant.engine.tensors.inputs import Envs, as_mask, as_tensor
 from pliant.materials import Muscle
 
-_STRIDE = 0x9E3779B97F4A7C15 - 2**64  # 2⁶⁴ over the golden ratio, as a signed integer
 Seed = Any  # a whole number; or one for each environment, where None leaves that one's draws as they are
 
 
@@ -31,13 +32,6 @@ def is_seed(value: Any) -> bool:
         return operator.index(value) >= 0
     except TypeError:
         return False
-
-
-def _mix(x: torch.Tensor) -> torch.Tensor:
-    """SplitMix64's finaliser. The masks turn torch's signed shifts into unsigned ones."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64)):
-        x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * factor
-    return x ^ ((x >> 31) & (2**33 - 1))
 
 
 def _scalar_ranges(ranges: Ranges) -> Iterator[tuple[str, list[Range]]]:
@@ -53,16 +47,19 @@ def _scalar_ranges(ranges: Ranges) -> Iterator[tuple[str, list[Range]]]:
 class Randomizer:
     """Made while the simulation is at its start. `counters`, shape (E,), decides all the draws to come."""
 
-    def __init__(self, scene: SceneDescription, batch: Batch, made: dict[str, Any], seed: int) -> None:
+    def __init__(
+        self, scene: SceneDescription, batch: Batch, made: dict[str, Any], sensors: Sensors, seed: int
+    ) -> None:
         self._scene, self._batch, self._entities, device = scene, batch, made, batch.state.device
         self._spans: dict[tuple[str, str], slice] = {}
-        labels, rows = list[int](), list[tuple[float, float, bool]]()
+        labels, rows = list[str](), list[tuple[float, float, bool]]()
         for name, ranges in scene.randomize.items():
             for key, items in _scalar_ranges(ranges):
                 self._spans[name, key] = slice(len(rows), len(rows) + len(items))
-                labels += [zlib.crc32(f"{name}.{key}.{axis}".encode()) for axis in range(len(items))]
+                labels += [f"{name}.{key}.{axis}" for axis in range(len(items))]
                 rows += [(math.log(r.low), math.log(r.high), True) if r.log else (r.low, r.high, False) for r in items]
-        self._labels = _mix(torch.tensor(labels, dtype=torch.int64, device=device))
+        self._labels = hashing.labels(labels)
+        self._sensors, self._noise_labels = sensors, hashing.labels(f"noise {k}" for k in range(NOISE_KEYS))
         self._low, self._high, log = torch.tensor(rows, dtype=torch.float64, device=device).view(-1, 3).T
         self._log = log > 0
         self._axes = torch.eye(3, dtype=torch.float64, device=device) * (math.pi / 180)
@@ -77,18 +74,19 @@ class Randomizer:
         if len(seeds) not in (1, count) or not all(is_seed(s) or (listed and s is None) for s in seeds):
             raise InputError(f"seed should be a whole number, 0 or more, or {count} of them, but is {seed!r:.60}.")
         numbers = torch.arange(count, device=device) * (not listed) + first_env
-        keys = _mix(torch.tensor([int(s or 0) % 2**63 for s in seeds], device=device) + _STRIDE)
+        keys = mix(torch.tensor([int(s or 0) % 2**63 for s in seeds], device=device) + STRIDE)
         kept = torch.tensor([s is None for s in seeds], device=device)
-        self.counters = torch.where(kept, self.counters, _mix(keys + numbers * _STRIDE))
+        self.counters = torch.where(kept, self.counters, mix(keys + numbers * STRIDE))
 
     def draw(self, envs: Envs) -> None:
         """Writes new values into environments that have just been reset."""
-        if not self._spans:
+        if not (self._spans or self._sensors.are_noisy):
             return
         mask = None if envs is None else as_mask(envs, self._batch.n_envs)
-        self.counters = self.counters + (_STRIDE if mask is None else mask * _STRIDE)
-        share = (_mix(self.counters[:, None] ^ self._labels) & (2**53 - 1)).double() * 2.0**-53
-        values = self._low + (self._high - self._low) * share
+        self.counters = self.counters + (STRIDE if mask is None else mask * STRIDE)
+        if self._sensors.are_noisy:
+            self._sensors.seed_noise(hashing.uniform(self.counters[:, None] ^ self._noise_labels), mask)
+        values = self._low + (self._high - self._low) * hashing.uniform(self.counters[:, None] ^ self._labels)
         values = torch.where(self._log, values.exp(), values)
         for name in self._starts:
             drawn = {key: values[:, span] for (owner, key), span in self._spans.items() if owner == name}

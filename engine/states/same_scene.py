@@ -1,7 +1,8 @@
 """Decides whether a state belongs to a scene."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from pliant.engine.description.entities import left_to_preset
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.states.state import State
 
-_MAY_DIFFER = ("duration", "script", "randomize", "camera")  # and colours
+_MAY_DIFFER = ("duration", "script", "randomize", "camera", "sensors")  # and colours
 
 
 def checked_state(state: object) -> State:
@@ -45,6 +46,14 @@ def check_same_scene(state: State, scene: SceneDescription) -> list[str]:
         message = f"{state.source}: was saved with another preset: {difference}. It keeps its own parameters."
         warnings.warn(message, stacklevel=4)
     return [str(place[1]) for place in changed if place[3] == "type"]
+
+
+def without_other_sensors(state: State, scene: SceneDescription, kept: Collection[str]) -> State:
+    """Drops the readings of sensors that have since been changed or removed. The scene's own arrays are `kept`."""
+    theirs, ours = state.scene.get("sensors", {}), scene.to_dict()["sensors"]
+    changed = tuple(f"sensors/{name}/" for name in theirs | ours if theirs.get(name) != ours.get(name))
+    dropped = {name for name in state.arrays if name.startswith(changed if name in kept else "sensors/")}
+    return replace(state, arrays={name: array for name, array in state.arrays.items() if name not in dropped})
 
 
 def _physics(scene: dict[str, Any]) -> dict[str, Any]:

@@ -8,18 +8,22 @@ from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.states.format import OPTIONAL_FIELDS, arrays_of
-from pliant.engine.states.same_scene import check_same_scene, checked_state
+from pliant.engine.states.same_scene import check_same_scene, checked_state, without_other_sensors
 from pliant.engine.states.state import State
+from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, selection
 from pliant.solvers.model.records import Mode
 
 
 class Saver:
-    def __init__(self, scene: SceneDescription, batch: Batch, entities: dict[str, object]) -> None:
+    def __init__(
+        self, scene: SceneDescription, batch: Batch, entities: dict[str, object], sensed: dict[str, Columns]
+    ) -> None:
         self._batch, self._scene, self._plain_scene = batch, scene, scene.to_dict()
         self._robots = [entity for entity in entities.values() if isinstance(entity, Robot)]
         bodies = {name: entity for name, entity in entities.items() if isinstance(entity, SoftBody)}
         self._state, self._settings = arrays_of(batch, bodies)
+        self._state |= sensed
 
     def save(self, envs: Envs) -> State:
         chosen, arrays = selection(envs, self._batch.n_envs, repeats=True), dict[str, torch.Tensor]()
@@ -31,7 +35,9 @@ class Saver:
     def restore(self, state: State, envs: Envs) -> None:
         batch, foreign = self._batch, checked_state(state).scene is not self._plain_scene
         if foreign:
-            self._check_arrays(state, other_laws=check_same_scene(state, self._scene))
+            other_laws = check_same_scene(state, self._scene)
+            state = without_other_sensors(state, self._scene, self._state.keys())
+            self._check_arrays(state, other_laws)
         chosen = selection(envs, batch.n_envs)
         if state.n_envs not in (1, batch.n_envs):
             count = batch.n_envs if chosen is None else int(chosen.sum()) if chosen.dtype == torch.bool else len(chosen)

@@ -58,8 +58,10 @@ def resolve(
                 difference = where(glued, -relative, (normal * approach - sliding * grip) * share)
                 change.set(difference)
                 following = (IDENTITY * grip + np.outer(normal, normal) * (1 - grip)) * where(glued, 1.0, share)
-                if links_moved:
-                    followed.add(following @ shape.kick(point))
+                gained = following @ shape.kick(point) if links_moved else zeros(3)
+                followed.add(gained)
+                if links_moved or not features.movable:
+                    shape.tell_pads(point, -mass * (difference + gained), env.world.cell_size, particle)
                 if tell_links and features.links:
                     shape.tell_link(point, -mass * difference, mass * following)
             if features.liquids and (links_moved or not features.movable):

@@ -11,6 +11,7 @@ from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import UNLIMITED, Form, Surface
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist, pose_within_step
+from pliant.solvers.sensors.touch import PlacedPad, pads_of
 
 WALL_REACH = 2.0  # cells from a thin wall within which a stencil may cross it
 SAME_WALL = 0.8  # the cosine between two normals
@@ -96,6 +97,20 @@ class PlacedShape:
             if env.features.movable:
                 with when(env.link(link).movable != 0):
                     env.grid.link_sums.add(link, 6, spatial.pack(spatial.point_inertia(mass, arm)))
+
+    def tell_pads(self, point: Array, impulse: Array, width: Scalar, seen_from: Array) -> None:
+        """Gives its link's touch pads the whole of an impulse [N·s], once that is known.
+
+        It acts over a `width` [m] about `point`, on the surface that is nearest to `seen_from`.
+        """
+        env, record = self._env, self.record
+        for index in pads_of(env, record.link) if env.features.touch else ():
+            with when(record.surface != Surface.PIN):
+                frames = env.scratch.pad_frame[index], env.scratch.shape_frame[self._index]
+                pad = PlacedPad(env, index, *frames, record.size, record.form == Form.PLANE)
+                distance, normal = self.distance(seen_from)
+                on_surface = point - normal * (distance + normal @ (point - seen_from))
+                pad.press(on_surface, normal, impulse * (1 / env.world.dt), array([width, width]))
 
     def may_touch(self, lower: Array, upper: Array) -> Scalar:
         bounds = self._env.scratch.shape_bounds[self._index]

@@ -76,6 +76,8 @@ class Springs:
         def tell(shape: PlacedShape, x: Array, change: Array, inertia: Array) -> Array:
             if env.features.links:
                 shape.tell_link(x, change * -mass, inertia * mass)
+            if not env.features.movable:
+                self._tell_pads(shape, x, change)
             return change
 
         return self._sum(tell, keep=not env.features.movable)
@@ -84,7 +86,16 @@ class Springs:
         """For G2P, before x and v are written: what the particle's velocity gains, as links have changed theirs."""
         if not self._env.features.movable:
             return zeros(3)
-        return self._sum(lambda shape, x, _, inertia: inertia @ shape.kick(x), keep=True)
+
+        def gain(shape: PlacedShape, x: Array, change: Array, inertia: Array) -> Array:
+            followed = inertia @ shape.kick(x)
+            self._tell_pads(shape, x, change + followed)
+            return followed
+
+        return self._sum(gain, keep=True)
+
+    def _tell_pads(self, shape: PlacedShape, x: Array, change: Array) -> None:
+        shape.tell_pads(x, change * -self._body.mass, 2 * self._body.radius, x)
 
     def _sum(self, term: _Term, keep: bool) -> Array:
         if not self._env.features.solids:

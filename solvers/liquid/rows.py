@@ -167,10 +167,22 @@ def push_links(y: Vector, unit: Callable[[Env], Scalar], env: Env, index: Scalar
     for slot in loop(cell.shape_count[()]):
         link = env.shape(cell.shapes[slot]).link
         with when(link != 0):
-            wrench = Variable(cell.push[slot] * y(cell, PRESSURE))
-            with when((env.plan.viscous[()] != 0) & (slot == cell.clings_to[()])):
-                wrench.add(-sum(_drag_wrench(env, cell, axis) * y(cell, DRAG + axis) for axis in range(3)))
-            env.cells.sums.add_wrench(link, wrench.get(), unit(env))
+            env.cells.sums.add_wrench(link, _wrench_on(env, cell, slot, y), unit(env))
+
+
+def press_pads(y: Vector, env: Env, index: Scalar) -> None:
+    cell, dx = env.cells(index), env.world.cell_size
+    for slot in loop(cell.shape_count[()]):
+        shape, center = PlacedShape(env, cell.shapes[slot]), env.grid.position(cell.node[()])
+        with when(env.link(shape.record.link).pads > 0):
+            shape.tell_pads(center, _wrench_on(env, cell, slot, y)[:3] * dx**3, dx, constant(cell.viewpoint[()]))
+
+
+def _wrench_on(env: Env, cell: Tables, slot: Scalar, y: Vector) -> Array:
+    wrench = Variable(cell.push[slot] * y(cell, PRESSURE))
+    with when((env.plan.viscous[()] != 0) & (slot == cell.clings_to[()])):
+        wrench.add(-sum(_drag_wrench(env, cell, axis) * y(cell, DRAG + axis) for axis in range(3)))
+    return wrench.get()
 
 
 def _viscous_terms(env: Env, cell: Tables) -> list[list[tuple[Tables, int, int]]]:

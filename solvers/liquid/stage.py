@@ -84,6 +84,7 @@ def finish(features: Features) -> Stage:
         _changes(transfer.SOLUTION),
         each_cell(transfer.store_result),
         *only_if(features.links, *links.wrench(transfer.SOLUTION, "liquid_wrench")),
+        *only_if(features.touch, each_cell(partial(rows.press_pads, transfer.SOLUTION), waits=False)),
     ]
 
 

@@ -82,6 +82,7 @@ class Env:
         order: Maps a place in a body to a particle's slot, if the schedule sorts them.
         grid: A `grid.Grid`, in scenes with soft material.
         cells: A `liquid.cells.Cells`, in scenes with liquid.
+        touch_sums: Integers that become `after.touch` as a step ends, where sums are in fixed point.
         round: Within a `Loop`, the rounds that came before.
     """
 
@@ -96,6 +97,7 @@ class Env:
     order: Memory | None
     grid: Any = None
     cells: Any = None
+    touch_sums: Memory | None = None
     round: Scalar = None
 
     def count(self, name: str) -> Scalar:

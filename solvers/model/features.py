@@ -25,6 +25,7 @@ class Features:
             first, and every link may take the second, so both are false until a simulation asks for them.
         loops: Whether a `connect` or a `weld` closes one.
         measures: The kinds of row, if anything acts on one.
+        inertial: Whether a sensor needs the joints' accelerations.
     """
 
     double: bool
@@ -53,6 +54,8 @@ class Features:
     wraps: frozenset[Wrap]
     activations: bool
     muscle_actuators: bool
+    touch: bool
+    inertial: bool
 
     @classmethod
     def of(cls, model: Model, double: bool, actuated: bool = False, pushed: bool = False) -> "Features":
@@ -88,6 +91,8 @@ class Features:
             wraps=frozenset(Wrap(span.wrap) for span in spans) - {Wrap.NONE},
             activations=any(a.dynamics != Dynamics.NONE for a in actuators),
             muscle_actuators=any(a.muscle_gain or a.muscle_bias or a.dynamics == Dynamics.MUSCLE for a in actuators),
+            touch=bool(model.pads),
+            inertial=bool(model.gauges),
         )
 
     @property

@@ -16,6 +16,7 @@ from pliant.solvers.model.records import (
     Link,
     Muscle,
     Owner,
+    Pad,
     Shape,
     World,
 )
@@ -63,6 +64,13 @@ class Model:
     muscles: list[Muscle] = field(default_factory=list)
     muscle_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's muscle, or -1
     pin_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's pin shape, or -1
+    pads: list[Pad] = field(default_factory=list)
+    gauges: list[Anchor] = field(default_factory=list)
+    sensor_memory: int = 0  # numbers of the state that the host keeps for sensors
+
+    @property
+    def taxels(self) -> int:
+        return sum(int(pad.resolution.prod()) for pad in self.pads)
 
     @property
     def coordinates(self) -> int:

@@ -88,6 +88,8 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
         "contacts": model.contact.capacity,
         "candidates": model.contact.capacity,
         "loads": len(model.links),
+        "taxels": model.taxels,
+        "sensor_memory": model.sensor_memory,
         "fields": len(arrays["field_friction"]),
         "particle_slots": model.particle_slots,
         "body_bits": max(len(model.bodies) - 1, 0).bit_length(),

@@ -129,6 +129,8 @@ class Link:
     chain: int = 0  # where the array "chains" lists them
     subtree_end: int = 0
     external: np.ndarray = control((0.0,) * 6)  # a force at the centre and a torque, in the world's axes
+    first_pad: int = 0  # the pads on it, and on the links that are welded to it
+    pads: int = 0
 
 
 @dataclass
@@ -249,6 +251,20 @@ class Muscle:
     activation: float = control(0.0)
 
 
+@dataclass
+class Pad:
+    """A touch sensor: a rectangle of taxels in the xy-plane of a frame on a link."""
+
+    link: int
+    first: int  # taxel; the rest follow with y running fastest
+    depth: float  # how far from its plane it feels
+    is_zone: bool  # whether it feels surfaces that face any way
+    position: np.ndarray = vector(*_ZERO)
+    orientation: np.ndarray = vector(*_UNTURNED)
+    size: np.ndarray = vector(0.0, 0.0)
+    resolution: np.ndarray = vector(1, 1)
+
+
 # By the name of the list in `Model`, which is also that of their count.
 RECORDS: dict[str, type] = {
     "links": Link,
@@ -266,4 +282,6 @@ RECORDS: dict[str, type] = {
     "restraints": Restraint,
     "drives": Drive,
     "actuators": Actuator,
+    "pads": Pad,
+    "gauges": Anchor,  # where motion and load are measured
 }

@@ -24,6 +24,8 @@ COUNTS = (
     "contacts",  # of those, the most that touch at once
     "candidates",  # as many; what only the search for contacts uses lies apart
     "loads",  # as many as links; their external forces lie apart, as few scenes read them
+    "taxels",
+    "sensor_memory",
     "fields",
     "chunks",
     "particle_slots",
@@ -64,6 +66,8 @@ _STATE: dict[str, Shape] = {
     "cursor": ("emitters",),
     "act": ("actuators",),  # activation
     "actuator_force": ("actuators",),  # in the last substep, before the gear
+    "touch": ("taxels", 3),  # the force in its pad's axes, averaged over the last step
+    "sensor_memory": ("sensor_memory",),
 }
 # Reals that one phase leaves for another. All is in the world's axes, and a link's six-vectors are about its origin.
 _SCRATCH: dict[str, Shape] = {
@@ -133,6 +137,17 @@ _PLAN: dict[str, Shape] = {
     "next_cursor": ("emitters",),
     "born": ("emitters", MAX_BIRTHS),
 }
+# Only scenes with such sensors have these. See `solvers.sensors`.
+_TOUCH_SCRATCH: dict[str, Shape] = {
+    "pad_frame": ("pads", 4, 3),
+    "contact_force": ("contacts", POINTS, 3),  # on the second hull, averaged over the step
+}
+_INERTIAL_STATE: dict[str, Shape] = {
+    "qdd": ("dofs",),  # averaged over the last step
+    "last_qd": ("dofs",),
+    "pull": ("restraints",),  # the force along its row, averaged likewise
+}
+_INERTIAL_SCRATCH: dict[str, Shape] = {"gauge_readings": ("gauges", 12)}  # an IMU's, then a force and a torque
 # Only scenes with liquid have these.
 _LIQUID_SCRATCH: dict[str, Shape] = {
     "liquid_wrench": ("links", 6),  # the impulse of its stresses in this substep
@@ -201,6 +216,8 @@ def layouts(features: Features) -> Layouts:
     notes = {name: shape for name, shape in _NOTES.items() if needed.get(name, True)}
     scratch, plan = (_SCRATCH | _LIQUID_SCRATCH, _LIQUID_PLAN | _PLAN) if features.liquids else (_SCRATCH, _PLAN)
     state = _STATE | ({"loop_time": ()} if features.loops else {})  # within a step: see `rigid.rows.loops`
+    state |= _INERTIAL_STATE if features.inertial else {}
+    scratch = scratch | (_TOUCH_SCRATCH if features.touch else {}) | (_INERTIAL_SCRATCH if features.inertial else {})
     named = {"state": state, "settings": settings, "scratch": scratch, "plan": plan, "notes": notes}
     rows = [layout(name, shapes) for name, shapes in named.items()]
     sizes = [*COUNTS, *(name for row in (*rows, layout("fast", scratch)) for name in row.size_names)]

@@ -17,7 +17,7 @@ from pliant.solvers.rigid.kinematics import chain_dof
 def phases() -> list[Phase]:
     """These follow the kinematics, and use `before.qd`."""
     return [
-        Phase(_link_inertia_and_bias, "links"),
+        Phase(link_inertia_and_bias, "links"),
         Phase(_mass_matrix_entry, "dof_pairs"),
         Phase(_bias_entry, "dofs", waits=False),
     ]
@@ -47,7 +47,7 @@ def coasting(env: Env, index: Scalar) -> tuple[Array, Array]:
     return velocity.get(), acceleration.get()
 
 
-def _link_inertia_and_bias(env: Env, index: Scalar) -> None:
+def link_inertia_and_bias(env: Env, index: Scalar) -> None:
     """Newton–Euler for one link at zero joint acceleration."""
     link, scratch = env.link(index), env.scratch
     rotation = spatial.matrix(scratch.pose[index][3:])

@@ -1,6 +1,6 @@
 """Forces and torques that the user puts on links. They act at the centre of mass, in the world's axes."""
 
-from pliant._trace import Scalar, Variable
+from pliant._trace import Array, Scalar, Variable
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Phase, Stage, only_if
@@ -13,11 +13,14 @@ def phases(features: Features) -> Stage:
     return only_if(features.pushed, Phase(_push_dof, "dofs"))
 
 
+def wrench(env: Env, index: Scalar) -> Array:
+    """About the link's origin."""
+    link = env.link(index)
+    return spatial.moved(link.external, spatial.rotate(env.scratch.pose[index][3:], link.center))
+
+
 def _push_dof(env: Env, dof: Scalar) -> None:
     total = Variable(0.0)
     for index in moved_links(env, dof):
-        link = env.link(index)
-        wrench = spatial.wrench(link.external[:3], spatial.rotate(env.scratch.pose[index][3:], link.center))
-        wrench[3:] += link.external[3:]
-        total.add(env.scratch.jacobian[index, dof] @ wrench)
+        total.add(env.scratch.jacobian[index, dof] @ wrench(env, index))
     env.scratch.bias.add(dof, -total.get())

@@ -65,6 +65,11 @@ def wrench(force: Array, arm: Array) -> Array:
     return join(force, cross(arm, force))
 
 
+def moved(load: Array, arm: Array) -> Array:
+    """A wrench about the point at `arm`, about the origin."""
+    return join(load[:3], load[3:] + cross(arm, load[:3]))
+
+
 def point_inertia(mass: Array, arm: Array) -> Array:
     """The 6 × 6 inertia of a point at `arm` whose mass, shape (3, 3), may depend on direction."""
     to_point = np.hstack([IDENTITY, -cross_matrix(arm)])

@@ -61,6 +61,8 @@ class Binding:
             self._row("output", index, sizes["particle_slots"] * 9),
             order=self._row("order", index, sizes["particle_slots"]) if schedule.sorted else None,
         )
+        if features.touch and schedule.concurrent and not schedule.adjoint:
+            env.touch_sums = self._row("touch_sums", index, 3 * sizes["taxels"]).but(atomic=True)
         if features.soft:
             env.grid = self._grid(env, index, grid)
         if features.liquids:

@@ -107,5 +107,5 @@ _BODIES: dict[str, Callable[[Threads], None]] = {
     "opening_adjoint": _opening_adjoint,
     "inverse_kinematics": _inverse_kinematics,
     "geared_inverse_kinematics": _inverse_kinematics,
-    **{name: partial(_readout, name) for name in ("kinematics", "dynamics", "stress")},
+    **{name: partial(_readout, name) for name in ("kinematics", "dynamics", "gauges", "stress")},
 }

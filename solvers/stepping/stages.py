@@ -19,6 +19,7 @@ from pliant.solvers.rigid import dynamics, external, kinematics, spin
 from pliant.solvers.rigid import substep as joints
 from pliant.solvers.rigid.contact import detection
 from pliant.solvers.rigid.rows import lengths, loops
+from pliant.solvers.sensors import inertial, patches, touch
 
 BEGIN = Phase(cfl.begin, differentiable=False)
 P2G = ParticlePhase(p2g, Access.P2G, search=particles.find_contacts)
@@ -29,6 +30,9 @@ def opening(features: Features) -> Stage:
     """Follows `BEGIN`."""
     return [
         Phase(_clear_reaction, "links"),
+        *touch.opening(features),
+        *patches.opening(features),
+        *inertial.opening(features),
         *only_if(features.dofs, Phase(kinematics.move_to_middle, "links", waits=False)),
         *kinematics.phases(),
         *only_if(features.dofs, *dynamics.phases()),
@@ -48,8 +52,9 @@ def opening(features: Features) -> Stage:
 
 def substep(features: Features) -> Stage:
     """Leaves the grid dirty; `grid_reset` follows it."""
+    sensing = [*patches.after_solve(features), *inertial.after_solve(features)]
     if not features.soft:
-        return joints.phases(features)
+        return [*joints.phases(features), *sensing]
     links, movable, nozzles = features.links, features.movable, features.emitters
     decoding = Phase(lambda env, item: env.grid.link_sums.decode(item), _link_sum_count, differentiable=False)
     return [
@@ -57,10 +62,12 @@ def substep(features: Features) -> Stage:
         *only_if(nozzles, Phase(emitters.choose_slots, "emitters", differentiable=False, waits=False)),
         *only_if(links, Phase(lambda env, item: env.grid.link_sums.clear(item), _link_sum_count, waits=False)),
         Phase(shapes.place, "shapes", waits=False),
+        *touch.placing(features),
         P2G,
         *only_if(features.liquids, *liquid.assemble()),
         *only_if(movable, Phase(grid_update.measure_contact, dirty_count, many=True), decoding),
         *joints.phases(features, liquid.solve(features) if features.liquids else None),
+        *sensing,
         *only_if(features.liquids, *liquid.finish(features)),
         *only_if(movable, Phase(shapes.store_kick, "shapes", waits=False)),
         Phase(grid_update.update, dirty_count, many=True),
@@ -88,14 +95,16 @@ def grid_reset(features: Features) -> Stage:
 
 def closing(features: Features) -> Stage:
     moving = only_if(features.dofs, Phase(kinematics.move_to_end, "links", waits=False))
-    return [Phase(_count_step, differentiable=False), *moving]
+    sensing = [*inertial.closing(features), *patches.closing(features), *touch.closing(features)]
+    return [Phase(_count_step, differentiable=False), *moving, *sensing]
 
 
 def readout(name: str) -> Stage:
     """Stages that change no state. "stress" writes `Env.output`, and the others leave their results in scratch."""
     if name == "stress":
         return [ParticlePhase(_store_stress)]
-    return [*kinematics.phases(), *only_if(name == "dynamics", *dynamics.phases())]
+    more = {"kinematics": [], "dynamics": dynamics.phases(), "gauges": inertial.readout()}
+    return [*kinematics.phases(), *more[name]]
 
 
 def _link_sum_count(env: Env) -> Scalar:

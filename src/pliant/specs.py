@@ -4,6 +4,7 @@ from pliant.engine.description.atoms import Atoms
 from pliant.engine.description.commands import Actuate, Command, Control, ExternalForce, Move, Wave
 from pliant.engine.description.entities import Domain, Emitter, Gains, Pin, Reach, Rigid, Robot, Sink, Soft
 from pliant.engine.description.ranges import Ranges
+from pliant.engine.description.sensors import ForceTorque, HeightScan, Imu, Rays, Touch
 from pliant.engine.geometry.shapes import Box, Capsule, Cylinder, Heightfield, Mesh, Plane, Sphere
 
 __all__ = [
@@ -17,18 +18,23 @@ __all__ = [
     "Domain",
     "Emitter",
     "ExternalForce",
+    "ForceTorque",
     "Gains",
+    "HeightScan",
     "Heightfield",
+    "Imu",
     "Mesh",
     "Move",
     "Pin",
     "Plane",
     "Ranges",
+    "Rays",
     "Reach",
     "Rigid",
     "Robot",
     "Sink",
     "Soft",
     "Sphere",
+    "Touch",
     "Wave",
 ]

@@ -15,7 +15,7 @@ from pliant.engine.entities.soft_bodies import Emitter, SoftBody
 MODULES = {
     "": "Camera InputError Recorder Recording Scene Simulation SimulationError State init materials scenes specs",
     ".specs": """Actuate Atoms Box Capsule Command Control Cylinder Domain Emitter ExternalForce Gains Heightfield Mesh
-        Move Pin Plane Ranges Reach Rigid Robot Sink Soft Sphere Wave""",
+        Move Pin Plane Ranges Reach Rigid Robot Sink Soft Sphere Wave ForceTorque HeightScan Imu Rays Touch""",
     ".materials": """PRESETS Corotated Deformation Elastic Liquid Material Muscle MuscleGroup NeoHookean Sand Snow
         VonMises evaluate listing register registry""",
     ".materials.maths": "IDENTITY clamp cos determinant exp gradient log maximum minimum norm sin sqrt where",
@@ -42,7 +42,8 @@ PLACED = (
 )
 MEMBERS = {
     pliant.Scene: "build folder from_dict load steps to_dict",
-    pliant.Simulation: "check detach device failed info render reset restore save seed set_gravity step substeps time",
+    pliant.Simulation: """check detach device failed info render reset restore save seed set_gravity step substeps time
+        sense sensor_names""",
     SoftBody: SOFT,
     Emitter: f"{SOFT} full set_emitting set_nozzle",
     RigidBody: f"{PLACED} mass masses set_external_force set_mass",

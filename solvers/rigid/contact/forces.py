@@ -69,7 +69,7 @@ def _friction(env: Env, pair: Scalar, a: Any, b: Any) -> Scalar:
     return where((stated != BY_SHAPE) & from_file[0], stated, mixed)
 
 
-class _Pair:
+class Pair:
     """Two shapes in contact. Twists and wrenches are about `origin`, and are the second's relative to the first's."""
 
     def __init__(self, env: Env, slot: Scalar) -> None:
@@ -117,7 +117,7 @@ class _Pair:
 class _Point:
     """The force on the second shape at one point, if the pair's twist changes by `change`."""
 
-    def __init__(self, pair: _Pair, place: tuple[Scalar, Scalar], change: Array) -> None:
+    def __init__(self, pair: Pair, place: tuple[Scalar, Scalar], change: Array) -> None:
         scratch, normal = pair.env.scratch, pair.normal
         self.place, self.arm, self._pair = place, scratch.contact_arm[place], pair
         # The change is kept apart from the velocity before it, whose rounding the dampers would magnify.
@@ -159,14 +159,14 @@ def _slowing(env: Env) -> Scalar:
     return maximum(env.substep() / _LONGEST_SUBSTEP, 1.0)
 
 
-def _pairs(env: Env) -> Iterator[_Pair]:
+def _pairs(env: Env) -> Iterator[Pair]:
     for slot in loop(touching(env)):
-        yield _Pair(env, slot)
+        yield Pair(env, slot)
 
 
 def weigh(env: Env, slot: Scalar) -> None:
     """Estimates the mass felt at each point. One that no joint can move along its normal gets none, and no force."""
-    pair, scratch = _Pair(env, slot), env.scratch
+    pair, scratch = Pair(env, slot), env.scratch
     for place in pair.places():
         mobility = Variable(zeros(2))
         for dof, column in pair.columns():
@@ -180,7 +180,7 @@ def weigh(env: Env, slot: Scalar) -> None:
 
 def _prepare(env: Env, slot: Scalar) -> None:
     """A gap may close within the substep, but no further."""
-    pair, scratch, h = _Pair(env, slot), env.scratch, env.substep()
+    pair, scratch, h = Pair(env, slot), env.scratch, env.substep()
     twist, moved = pair.twist(env.before.qd), pair.twist(env.before.offset)
     for place in pair.places():
         arm, normal = scratch.contact_arm[place], pair.normal
@@ -221,7 +221,7 @@ def until_grips_settle(features: Features, solve: Phase) -> Stage:
 
 def _adjust_grips(env: Env, slot: Scalar) -> Scalar:
     """Returns 1 if a pair's grips were still off, and else 0."""
-    pair, error, total = _Pair(env, slot), Variable(0.0), Variable(0.0)
+    pair, error, total = Pair(env, slot), Variable(0.0), Variable(0.0)
     for point in pair.points(pair.twist(env.scratch.change)):
         grip = pair.friction * point.load
         error.add(abs(minimum(grip, point.needed_grip) - minimum(point.grip, point.needed_grip)))
@@ -262,5 +262,4 @@ def _record_reaction(env: Env, link: Scalar) -> None:
             for point in pair.points(pair.twist(env.scratch.change)):
                 wrench.add(point.wrench())
             total = wrench.get() * (where(pair.links[1] == link, 1.0, -1.0) * env.substep() / env.world.dt)
-            moved = spatial.wrench(total[:3], pair.origin - env.scratch.pose[link][:3])
-            env.after.reaction.add(link, moved + spatial.join(zeros(3), total[3:]))
+            env.after.reaction.add(link, spatial.moved(total, pair.origin - env.scratch.pose[link][:3]))

@@ -88,7 +88,7 @@ def _share_range(env: Env, index: Scalar) -> None:
 def apply(env: Env, system: System, with_hessian: bool) -> None:
     for index in loop(env.count("drives")):
         drive, total, damping = env.record("drives", index), Variable(0.0), Variable(0.0)
-        change = moments.speed_change(env, system, drive.row)
+        change = moments.speed_change(env, system.change, drive.row)
         for actuator in loop(drive.first, drive.first + drive.count):
             gear = env.record("actuators", actuator).gear
             force, kv = _force(env, actuator, gear * change)

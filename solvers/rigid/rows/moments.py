@@ -1,6 +1,6 @@
 """Products with a row's moment J, which is zero but for a few dofs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pliant._trace import Scalar, Variable, loop
 from pliant.solvers.model.environment import Env
@@ -28,11 +28,11 @@ def length_and_speed(env: Env, row: Scalar) -> tuple[Scalar, Scalar]:
     return length.get(), speed.get()
 
 
-def speed_change(env: Env, system: System, row: Scalar) -> Scalar:
-    """J Δ, for the change Δ being tried."""
+def speed_change(env: Env, of_dof: Callable[[Scalar], Scalar], row: Scalar) -> Scalar:
+    """J Δ, for the change Δ of the joints' velocities."""
     change = Variable(0.0)
     for dof in dofs(env, row):
-        change.add(env.scratch.moment[row, dof] * system.change(dof))
+        change.add(env.scratch.moment[row, dof] * of_dof(dof))
     return change.get()
 
 

@@ -3,6 +3,8 @@
 They are those of a joint (`joint_forces`), with the row's length for its position and 1 / mobility for its inertia.
 """
 
+from collections.abc import Callable
+
 from pliant._trace import Scalar, loop
 from pliant._trace.maths import clamp, maximum, where
 from pliant.solvers.model.environment import Env
@@ -31,11 +33,16 @@ def prepare(env: Env, index: Scalar) -> None:
 
 def apply(env: Env, system: System, with_hessian: bool) -> None:
     for index in loop(env.count("restraints")):
-        restraint = env.record("restraints", index)
-        drive, damping, rigid, least_change, most_change, halting_change = env.scratch.restraint[index]
-        change, is_held = moments.speed_change(env, system, restraint.row), restraint.limits[0] >= restraint.limits[1]
-        beyond = change - where(is_held, least_change, clamp(change, least_change, most_change))
-        friction, sticking = clamped(rigid * (halting_change - change), rigid, -restraint.friction, restraint.friction)
-        force = drive - damping * change - rigid * beyond + where(restraint.friction > 0, friction, 0.0)
-        total = damping + where(is_held | (beyond != 0), rigid, 0.0) + sticking
-        moments.pull(env, system, restraint.row, force, total, with_hessian)
+        row = env.record("restraints", index).row
+        moments.pull(env, system, row, *force_and_damping(env, index, system.change), with_hessian)
+
+
+def force_and_damping(env: Env, index: Scalar, change_of: Callable[[Scalar], Scalar]) -> tuple[Scalar, Scalar]:
+    """Along its row, if each dof's velocity changes so."""
+    restraint = env.record("restraints", index)
+    drive, damping, rigid, least_change, most_change, halting_change = env.scratch.restraint[index]
+    change, is_held = moments.speed_change(env, change_of, restraint.row), restraint.limits[0] >= restraint.limits[1]
+    beyond = change - where(is_held, least_change, clamp(change, least_change, most_change))
+    friction, sticking = clamped(rigid * (halting_change - change), rigid, -restraint.friction, restraint.friction)
+    force = drive - damping * change - rigid * beyond + where(restraint.friction > 0, friction, 0.0)
+    return force, damping + where(is_held | (beyond != 0), rigid, 0.0) + sticking
