@@ -1,5 +1,7 @@
 """How a mesh's faces join along their edges, and the holes that they leave."""
 
+from collections import defaultdict
+
 import numpy as np
 
 _ON_EDGE = 1e-6  # of the mesh's size; mesh files hold about seven digits
@@ -31,6 +33,38 @@ def components(links: np.ndarray, count: int) -> np.ndarray:
 def areas(triangles: np.ndarray) -> np.ndarray:
     normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     return np.asarray(np.sqrt(np.einsum("ti,ti->t", normals, normals)) / 2)
+
+
+def missing_triangles(vertices: np.ndarray, edges: Edges) -> np.ndarray:
+    """Faces (n, 3), wound either way, for the holes that one triangle fills.
+
+    Their rims are the edges with an odd count of faces, which holds even where several parts share an edge.
+    """
+    odd = np.flatnonzero(edges.uses % 2)
+    odd = odd[(edges.uses.reshape(-1, 3) > 1).any(1)[odd // 3]]  # a triangle on its own is no hole
+    if len(odd) > _MAX_SEAM_EDGES:
+        return np.zeros((0, 3), int)
+    rim, found = sorted({(min(ends), max(ends)) for ends in edges.ends[odd].tolist()}), []
+    joined = defaultdict[int, set[int]](set)
+    for a, b in rim:
+        joined[a].add(b)
+        joined[b].add(a)
+
+    def fill(*corners: int) -> None:
+        found.append(corners)
+        for corner in corners:
+            joined[corner] -= set(corners)
+
+    for only_one in (True, False):  # an edge that could close either of two triangles waits for the others
+        for a, b in rim:
+            if b in joined[a] and (thirds := joined[a] & joined[b]) and (len(thirds) == 1 or not only_one):
+                fill(a, b, min(thirds))
+    # Two parts may each lack a triangle at an edge that they share. The shorter edge across such a hole is that one.
+    across = edges.ends[np.isin(edges.ends, [corner for corner in joined if joined[corner]]).all(1)]
+    for a, b in across[np.linalg.norm(vertices[across[:, 0]] - vertices[across[:, 1]], axis=1).argsort()].tolist():
+        for third in thirds if len(thirds := joined[a] & joined[b]) == 2 else ():
+            fill(a, b, third)
+    return np.array(found, int).reshape(-1, 3)
 
 
 def gaps(vertices: np.ndarray, edges: Edges) -> tuple[np.ndarray, np.ndarray]:

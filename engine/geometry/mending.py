@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pliant.engine.geometry import rays
-from pliant.engine.geometry.edges import Edges, areas, components, gaps, patches
+from pliant.engine.geometry.edges import Edges, areas, components, gaps, missing_triangles, patches
 
 _SMALL_HOLES = 0.05  # of the surface's area, all together
 _BITS = 21  # of each coordinate, for three to make one number
@@ -42,8 +42,16 @@ def weld_and_tell(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, 
 
 
 def mend(vertices: np.ndarray, faces: np.ndarray) -> Mended:
-    """For a welded mesh."""
+    """For a welded mesh. If it is sealed, its faces gain any single triangles that were missing."""
     edges = Edges(faces)
+    if len(missing := missing_triangles(vertices, edges)):
+        filled = np.concatenate([faces, missing])
+        if (mended := _mend(vertices, filled, Edges(filled))).sealed:
+            return mended
+    return _mend(vertices, faces, edges)
+
+
+def _mend(vertices: np.ndarray, faces: np.ndarray, edges: Edges) -> Mended:
     if (edges.uses > 2).any():
         faces = _one_sided(faces, edges, len(vertices))
         edges = Edges(faces)

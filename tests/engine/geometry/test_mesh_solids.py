@@ -35,6 +35,15 @@ def test_each_part_counts_whole_whatever_is_wrong_with_it(first, second):
     np.testing.assert_allclose(solid.center_of_mass() + solid.offset, [2.4, 0.3, 0], atol=1e-9)
 
 
+@pytest.mark.parametrize("mirrored", [(1, 1), (1, -1), (-1, 1)])
+@pytest.mark.parametrize("lost", range(12))
+def test_parts_that_share_a_face_count_whole_whichever_triangles_they_lack(mirrored, lost):
+    first, second = (trimesh.creation.box().triangles * [side, 1, 1] for side in mirrored)
+    for other in [[], *range(12)]:
+        solid = solid_of(np.delete(first, lost, 0), np.delete(second, other, 0) + [1, 0, 0])
+        assert solid.closed and solid.volume() == pytest.approx(2), other
+
+
 @pytest.mark.parametrize("turn", [0, 1])
 def test_where_parts_overlap_counts_once(turn):
     axes = Rotation.from_rotvec([turn, 2 * turn, 0]).as_matrix()
