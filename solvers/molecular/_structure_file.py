@@ -10,6 +10,7 @@ import numpy as np
 
 from pliant._errors import InputError, optional_module
 from pliant._files import PathLike
+from pliant.solvers.molecular import _operators
 from pliant.solvers.molecular._packed_text import read_packed
 
 MAX_BYTES = 2**30  # after unpacking
@@ -151,6 +152,7 @@ def _parse_cif(gemmi: Any, text: str, path: PathLike) -> Any:
                 column[row] = value
     source = gemmi.make_structure_from_block(block)
     _complete_crystal(gemmi, block, source)
+    _operators.note_from_cif(block, source)
     for model in source:
         for site in model.all():
             if not site.atom.element.atomic_number:

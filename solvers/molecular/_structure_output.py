@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pliant._errors import InputError, optional_module
+from pliant.solvers.molecular import _operators
 
 
 def copy_to_write(source: Any, as_cif: bool) -> Any:
@@ -35,9 +36,12 @@ def as_text(source: Any, as_cif: bool, name: str) -> str:
     source.setup_entities()
     if as_cif:
         source.assign_label_seq_id()
-        return str(source.make_mmcif_document().as_string())
+        document = source.make_mmcif_document()
+        _operators.add_to_cif(document[0], source)
+        return str(document.as_string())
     if any(len(at.chain.name) > 2 or len(at.residue.name) > 3 or len(at.atom.name) > 4 for at in source[0].all()):
         raise InputError(f"{name}: chain, residue or atom names are too long for the PDB format. Write a .cif file.")
+    _operators.add_to_pdb(source)
     return str(source.make_pdb_string())
 
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import sys
+import warnings
 from contextlib import suppress
 
 import gemmi
@@ -204,6 +205,59 @@ def test_the_cell_picks_the_setting_and_must_fit_it(saved, cell, group, count):
     else:
         with pytest.raises(InputError, match="does not fit the space group"):
             nonbonded.read(path)
+
+
+def with_operators(form, triplets, cell=CELL):
+    if form == "triplets":
+        return "".join(f"REMARK 290 {k:7}555   {t.upper()}\n" for k, t in enumerate(triplets, 1)) + cell + helix()
+    if form == "matrices":
+        rows = [(k, *row) for k, t in enumerate(triplets, 1) for row in enumerate(gemmi.Op(t).float_seitz()[:3], 1)]
+        numbers = "{:10.6f}{:10.6f}{:10.6f}{:15.5f}".format
+        return "".join(f"REMARK 290   SMTRY{i}{k:4}{numbers(*r[:3], 20 * r[3])}\n" for k, i, r in rows) + cell + helix()
+    return to_cif(cell + helix()) + f"loop_\n{form}\n" + "".join(f"'{t}'\n" for t in triplets)
+
+
+LISTINGS = ["triplets", "matrices", "_space_group_symop.operation_xyz", "_symmetry_equiv.pos_as_xyz"]
+
+
+@pytest.mark.parametrize("form", LISTINGS)
+def test_a_files_own_operators_overrule_its_space_groups_name_and_are_written(saved, tmp_path, form):
+    shifted = ["-x+1/2, y+1/2, -z", "x, y, z"]  # P 1 21 1, about another origin
+    with pytest.warns(UserWarning, match="2 symmetry operators are not those of its space group 'P 1 21 1'"):
+        crystal = nonbonded.read(saved(with_operators(form, shifted)))
+        for name in ("out.pdb", "out.cif"):
+            crystal.atoms.write(tmp_path / name)
+            assert read_structure(tmp_path / name).symmetry()[3] == ["x,y,z", "-x+1/2,y+1/2,-z"]
+    assert crystal.translations.tolist() == [[0, 0, 0], [0.5, 0.5, 0]]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        assert len(read_structure(saved(with_operators(form, ["x,y,z", "-x,y-1/2,-z"]))).symmetry()[1]) == 2
+        unnamed = saved(with_operators(form, shifted, CELL.replace("P 1 21 1", "Q 9")))
+        assert read_structure(unnamed).symmetry()[2].tolist() == crystal.translations.tolist()
+
+
+@pytest.mark.parametrize("form", LISTINGS)
+def test_operators_that_are_no_group_are_refused(saved, form):
+    path = saved(with_operators(form, ["x,y,z", "-y,x,z"]))
+    with pytest.raises(InputError, match="form no group"):
+        nonbonded.read(path)
+    assert nonbonded.read(path, symmetry=False).ortho is None
+
+
+def test_a_hall_symbol_overrules_the_name_and_a_garbled_operator_is_refused(saved):
+    with pytest.warns(UserWarning, match="not those of its space group"):
+        hall = read_structure(saved(to_cif(CELL + helix()) + "_space_group.name_Hall 'P 2c'\n"))
+        assert hall.symmetry()[3] == ["x,y,z", "-x,-y,z+1/2"]
+    with pytest.raises(InputError, match="operators cannot be read"):
+        nonbonded.read(saved(with_operators("triplets", ["x,y,z", "-x,q,-z"])))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["1orc", "5wkd"])
+def test_the_matrices_of_a_deposited_file_agree_with_its_name(data, saved, name):
+    text = gzip.decompress((path := data / "nonbonded" / f"{name}.pdb.gz").read_bytes()).decode()
+    only_matrices = saved(re.sub(r"REMARK 290 +\d+555.*\n", "", text))
+    assert read_structure(only_matrices).symmetry()[3] == read_structure(path).symmetry()[3]
 
 
 @pytest.mark.parametrize("tag", ["length_b", "angle_gamma"])
