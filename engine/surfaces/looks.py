@@ -1,0 +1,87 @@
+"""How a body of particles is given a surface."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from pliant.engine.assembly.assembly import Assembly, placed
+from pliant.engine.geometry.mending import mend
+from pliant.engine.geometry.mesh_colors import read_painted
+from pliant.engine.geometry.mesh_files import read_mesh
+from pliant.engine.geometry.mesh_shapes import upright
+from pliant.engine.geometry.meshes import MeshSolid
+from pliant.engine.geometry.painted import Painted, divided, welded
+from pliant.engine.geometry.shapes import Mesh, Solid
+from pliant.engine.surfaces.binding import Skin, bind
+from pliant.materials import Liquid, Sand
+
+_LONGEST_EDGE = 1.5  # spacings, of a skin
+_MOST_EDGES = 100  # across a skin, however fine its particles
+_TRUE_VOLUME = 0.02  # a mesh whose parts overlap encloses more than the body
+
+
+@dataclass
+class Look:
+    """Without a skin, or once it has torn, a solid has the surface that a liquid has.
+
+    Attributes:
+        step: The cube root of a particle's volume; or a tube's radius [m].
+        elements: A sheet's triangles (F, 3), or a tube's particles in their order.
+        skins: One for each shape that a solid may have.
+        colors: Of the particles, shape (N, 3), if they come from a mesh that has any.
+        is_exact: Whether the skins are closed, and hold the body's volume.
+    """
+
+    kind: Literal["particles", "solid", "liquid", "grains", "sheet", "tube"] = "particles"
+    step: float = 0.0
+    elements: np.ndarray | None = None
+    skins: list[Skin] = field(default_factory=list)
+    colors: np.ndarray | None = None
+    is_exact: bool = False
+
+
+def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float) -> Look:
+    """Of a soft body or an emitter, whose particles start at `rest` (N, 3) and each have `volume` [m³]."""
+    entity: Any = assembly.scene.entities[name]
+    material, collider = entity.material, assembly.bodies[name].collider
+    look = Look("liquid" if isinstance(material, Liquid) else "grains" if isinstance(material, Sand) else "solid")
+    look.step = volume ** (1 / 3)
+    if collider is None or not isinstance(solid := collider.geometry, Solid):
+        return look
+    mesh = _outside(solid, None if entity.color else painted_shape(assembly, entity.shape, solid))
+    if material.flows and mesh.colors is None:
+        return look
+    longest = max(_LONGEST_EDGE * look.step, 2 * solid.half_extents().max() / _MOST_EDGES)
+    mesh = divided(mesh._replace(vertices=placed(entity, mesh.vertices + collider.position)), longest)
+    if mesh.colors is not None:
+        look.colors = mesh.colors.mean(1)[cKDTree(mesh.vertices[mesh.faces].mean(1)).query(rest)[1]]
+    if not material.flows and (skin := bind(mesh, rest)):
+        enclosed = np.linalg.det(mesh.vertices[mesh.faces] - rest[0]).sum() / 6
+        look.skins = [skin]
+        look.is_exact = skin.is_closed() and bool(abs(enclosed / solid.volume() - 1) < _TRUE_VOLUME)
+    return look
+
+
+def painted_shape(assembly: Assembly, shape: Any, solid: object) -> Painted | None:
+    """A scene's mesh in the frame of its `solid`, if its file has colours."""
+    if not isinstance(shape, Mesh) or not isinstance(solid, MeshSolid):
+        return None
+    path = assembly.scene.folder / shape.path
+    if not path.is_file() or (mesh := read_painted(path)).colors is None:  # it may have gone since it was loaded
+        return None
+    return welded(mesh._replace(vertices=upright(shape, mesh.vertices, read_mesh(path).unit) - solid.offset))
+
+
+def _outside(solid: Solid, painted: Painted | None) -> Painted:
+    """Facing outward, with small holes closed. Each corner takes its colour from the nearest of its face's."""
+    plain = painted or welded(Painted(np.array((surface := solid.surface()).vertices), np.array(surface.faces)))
+    mended = mend(plain.vertices, plain.faces)
+    triangles, colors = np.concatenate([mended.vertices[mended.faces], mended.patches]), None
+    if plain.colors is not None:
+        before = plain.vertices[plain.faces]
+        face = cKDTree(before.mean(1)).query(triangles.mean(1))[1]
+        corner = np.square(triangles[:, :, None] - before[face][:, None]).sum(3).argmin(2)
+        colors = plain.colors[face[:, None], corner]
+    return welded(Painted(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), colors))

@@ -1,0 +1,110 @@
+"""The triangles of one body in every environment, and the kernels that find and smooth their normals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from pliant._trace import Scalar, Table, Variable, loop
+from pliant._trace import maths as m
+from pliant.solvers.runtime.launch import each, kernel
+
+
+@dataclass
+class Meshes:
+    """Float32 and int32, on the device.
+
+    Attributes:
+        points, normals, colors: Shape (V, 3). Points are in the world [m]; colours are from 0 to 1.
+        envs: Each point's environment, shape (V,).
+        faces: Shape (F, 3), anticlockwise from outside.
+    """
+
+    points: torch.Tensor
+    normals: torch.Tensor
+    colors: torch.Tensor
+    envs: torch.Tensor
+    faces: torch.Tensor
+
+
+def join(parts: list[Meshes]) -> Meshes:
+    if len(parts) == 1:
+        return parts[0]
+    faces, start = [], 0
+    for part in parts:
+        faces.append(part.faces + start)
+        start += len(part.points)
+    rest = {key: torch.cat([getattr(part, key) for part in parts]) for key in ("points", "normals", "colors", "envs")}
+    return Meshes(faces=torch.cat(faces), **rest)
+
+
+def copies(points: torch.Tensor, colors: torch.Tensor, faces: torch.Tensor, envs: torch.Tensor) -> Meshes:
+    """The same `faces` (F, 3) on the `points` and `colors` (E, V, 3) of each of `envs` (E,)."""
+    count, size = points.shape[:2]
+    starts = torch.arange(count, dtype=torch.int32, device=points.device) * size
+    faces, points = (faces + starts[:, None, None]).flatten(0, 1), points.flatten(0, 1).contiguous()
+    normals = unit(Rings(faces, len(points)).areas(points))
+    return Meshes(points, normals, colors.reshape(-1, 3), envs.int().repeat_interleave(size), faces)
+
+
+def unit(vectors: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.normalize(vectors, dim=-1, eps=1e-30)
+
+
+class Rings:
+    """The faces round each vertex. Sums over them have a fixed order, so pictures repeat to the bit."""
+
+    def __init__(self, faces: torch.Tensor, count: int) -> None:
+        vertices, corners = faces.flatten().sort(stable=True)
+        numbers = torch.arange(count + 1, dtype=torch.int32, device=faces.device)
+        starts = torch.searchsorted(vertices, numbers, out_int32=True)
+        self._rings: dict[str, Any] = {"faces": faces, "corners": corners.int(), "starts": starts, "count": count}
+
+    def areas(self, points: torch.Tensor) -> torch.Tensor:
+        """For each vertex, a third of the vector area of its faces: the gradient of the volume that they enclose."""
+        areas = torch.empty_like(points)
+        kernel(_areas, torch.float32)(**self._rings, points=points, areas=areas)
+        return areas
+
+    def smoothed(self, points: torch.Tensor, normals: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each moves towards the mean of its neighbours. Where normals spread, as on a drop, points stay.
+
+        A normal comes back shorter than 1 by that spread.
+        """
+        new = {"new_points": torch.empty_like(points), "new_normals": torch.empty_like(normals)}
+        kernel(_smooth, torch.float32)(**self._rings, points=points, normals=normals, **new)
+        return new["new_points"], new["new_normals"]
+
+
+def _ring(a: Any, vertex: Scalar) -> Iterator[tuple[Scalar, Scalar]]:
+    """The other two corners of each of a vertex's faces."""
+    for place in loop(a.starts[vertex], a.starts[vertex + 1]):
+        corner = a.corners[place]
+        first = corner - corner % 3
+        yield a.faces[first + (corner + 1) % 3], a.faces[first + (corner + 2) % 3]
+
+
+def _areas(dtype: torch.dtype, **arguments: Any) -> None:
+    a = SimpleNamespace(**arguments)
+    points = Table(a.points, (0, 3))
+    for vertex in each(lambda: a.count):
+        own, total = points[vertex], Variable(m.zeros(3))
+        for second, third in _ring(a, vertex):
+            total.add(m.cross(points[second] - own, points[third] - own))
+        Table(a.areas, (0, 3))[vertex] = total.get() / 6
+
+
+def _smooth(dtype: torch.dtype, **arguments: Any) -> None:
+    a = SimpleNamespace(**arguments)
+    points, normals = Table(a.points, (0, 3)), Table(a.normals, (0, 3))
+    for vertex in each(lambda: a.count):
+        own, share = points[vertex], 1 / (1.0 + a.starts[vertex + 1] - a.starts[vertex])
+        shift, normal = Variable(m.zeros(3)), Variable(normals[vertex])
+        for neighbour, _ in _ring(a, vertex):
+            shift.add(points[neighbour] - own)
+            normal.add(normals[neighbour])
+        flatness = m.clamp((m.norm(normal.get()) * share - 0.7) / 0.2, 0.0, 1.0)
+        Table(a.new_points, (0, 3))[vertex] = own + shift.get() * (share * flatness)
+        Table(a.new_normals, (0, 3))[vertex] = normal.get() * share
