@@ -51,6 +51,7 @@ class Simulation(ABC):
         self.n_envs, self._options, self._assembly = options.n_envs, options, assembly_of(scene)
         self._entities: dict[str, Any] = {}
         self._renderers: dict[Camera, Renderer] = {}
+        self._kept_stage: Stage | None = None
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._entities:
@@ -85,6 +86,7 @@ class Simulation(ABC):
     def _adopt(self, entities: Iterable[tuple[str, Any]]) -> None:
         for name, entity in entities:
             self._entities[name], entity._simulation = entity, weakref.ref(self)
+            entity._assembly = self._assembly
 
     @property
     def device(self) -> torch.device:
@@ -187,6 +189,10 @@ class Simulation(ABC):
         renderer = self._renderer(camera or self.scene.camera)
         return renderer(self._frame(renderer.fields))
 
+    def segment(self, camera: Camera | None = None) -> torch.Tensor:
+        """The entity at the centre of each pixel, as its place in `list(sim)`, or −1: shape (E, height, width)."""
+        return self._renderer(camera or self.scene.camera).labels(self._frame())
+
     @abstractmethod
     def _advance(self, steps: int) -> None: ...
 
@@ -205,7 +211,8 @@ class Simulation(ABC):
         return None
 
     def _stage(self) -> Stage:
-        return stage_of(self._assembly, self._entities)
+        self._kept_stage = self._kept_stage or stage_of(self._assembly, self._entities)
+        return self._kept_stage
 
     @torch.no_grad()
     def _frame(self, fields: Collection[str] = ()) -> Frame:
@@ -213,6 +220,8 @@ class Simulation(ABC):
 
     @outlasting_inference
     def _renderer(self, camera: Camera) -> Renderer:
+        if not isinstance(camera, Camera):
+            raise InputError(f"camera should be a pliant.Camera, but is {camera!r:.60}.")
         if camera not in self._renderers:
             if len(self._renderers) == _KEPT_CAMERAS:
                 del self._renderers[next(iter(self._renderers))]

@@ -8,12 +8,19 @@ FIELD = {"body": (), "speed": ("velocities",), "stress": ("stress_norm",)}  # wh
 RAMP = [(0.16, 0.2, 0.55), (0.13, 0.52, 0.7), (0.3, 0.75, 0.5), (0.98, 0.85, 0.2), (0.92, 0.25, 0.15)]
 
 
+def colorings(frame: Frame) -> list[str]:
+    """The choices that mean something for a frame with all its fields. Atoms have no stress."""
+    present = {key for own in frame.particles.values() for key in own}
+    return [choice for choice, fields in FIELD.items() if present.issuperset(fields)]
+
+
 class Painter:
     """Without a `top`, the scale rises to the largest value seen so far, outliers aside."""
 
     def __init__(self, stage: Stage, color_by: str, top: float | None, device: torch.device) -> None:
         self._color_by, self._fixed = color_by, top is not None
-        self._own = {name: torch.tensor(cloud.color, device=device).float() for name, cloud in stage.clouds.items()}
+        own = {name: c.color if c.look.colors is None else c.look.colors for name, c in stage.clouds.items()}
+        self._own = {name: torch.tensor(color, dtype=torch.float32, device=device) for name, color in own.items()}
         self._ramp = torch.tensor(RAMP, device=device)
         self._top = torch.tensor(top or 1e-6, device=device)
         self._unit = "/".join(stage.units) if color_by == "speed" else "Pa"

@@ -1,16 +1,19 @@
 """What there is to see: a `Stage` stays fixed, and a `Frame` is one moment of it. Neither needs a simulation."""
 
 import itertools
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.geometry.meshes import MeshSolid
+from pliant.engine.geometry.painted import Painted, thickened, welded
 from pliant.engine.geometry.shapes import Box, Plane
-from pliant.engine.mechanisms.parts import Collider, rotation
+from pliant.engine.mechanisms.parts import Collider, Part, rotation
+from pliant.engine.surfaces.looks import Look, painted_shape
 
 Color = tuple[float, ...]  # red, green and blue, from 0 to 1
 FIELDS = ("velocities", "stress_norm")  # what particles may have besides `positions` and `active`
@@ -23,7 +26,8 @@ _PALETTE = [(0.93, 0.42, 0.25), (0.3, 0.7, 0.45), (0.62, 0.45, 0.85), (0.95, 0.7
 class Surface:
     """Triangles in a link's frame: `vertices` [m] (V, 3) and `faces` (F, 3).
 
-    An `endless` one is the whole plane of its first face.
+    An `endless` one is the whole plane of its first face. `colors` (F, 3, 3) are those at the faces' corners, if they
+    differ; `color` is then their mean. `entity` is its place in `list(sim)`, or −1.
     """
 
     link: int
@@ -31,6 +35,8 @@ class Surface:
     faces: np.ndarray
     color: Color
     endless: bool = False
+    colors: np.ndarray | None = None
+    entity: int = -1
 
 
 @dataclass
@@ -39,6 +45,8 @@ class Cloud:
 
     radius: float
     color: Color
+    look: Look = field(default_factory=Look)
+    entity: int = -1
 
 
 @dataclass
@@ -50,6 +58,7 @@ class Stage:
     clouds: dict[str, Cloud] = field(default_factory=dict)
     bounds: np.ndarray | None = None
     units: tuple[str, str] = ("m", "s")
+    entities: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -60,20 +69,34 @@ class Frame:
         time: [s], shape (E,).
         poses: Each link's position and quaternion, shape (E, links, 7).
         particles: By cloud: `positions` (E, N, 3), `active` (E, N), and any of `FIELDS`.
+        contacts: The contact force [N] on each link, and its torque [N m] about the link's origin: (E, links, 6).
+        scales: Of each link's shapes, about its origin, shape (E, links). None stands for 1.
+        camera_shifts: Added to a camera's `position` and `look_at` [m], shape (E, 2, 3).
     """
 
     time: torch.Tensor
     poses: torch.Tensor
     particles: dict[str, dict[str, torch.Tensor]]
+    contacts: torch.Tensor | None = None
+    scales: torch.Tensor | None = None
+    camera_shifts: torch.Tensor | None = None
 
-    def of(self, envs: list[int]) -> "Frame":
-        particles = {name: {key: x[envs] for key, x in fields.items()} for name, fields in self.particles.items()}
-        return Frame(self.time[envs], self.poses[envs], particles)
+    def of(self, envs: list[int] | slice) -> "Frame":
+        return Frame(**_each(vars(self), lambda x: x[envs]))
+
+    def _on(self, device: torch.device) -> "Frame":
+        return Frame(**_each(vars(self), lambda x: x.to(device)))
+
+
+def _each(values: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    if isinstance(values, dict):
+        return {key: _each(value, change) for key, value in values.items()}
+    return None if values is None else change(values)
 
 
 def stage_of(assembly: Assembly, entities: dict[str, Any]) -> Stage:
-    scene = assembly.scene
-    stage = Stage(["world", *[""] * (len(assembly.model.links) - 1)])
+    scene, numbers = assembly.scene, {name: number for number, name in enumerate(entities)}
+    stage = Stage(["world", *[""] * (len(assembly.model.links) - 1)], entities=list(entities))
     if assembly.atoms:
         stage.units = ("Å", "fs")
     for name, mechanism in assembly.mechanisms.items():
@@ -81,17 +104,22 @@ def stage_of(assembly: Assembly, entities: dict[str, Any]) -> Stage:
         for part in mechanism.parts:
             if part.name:
                 stage.links[part.index] = name if entity.type == "rigid" else f"{name}.{part.name}"
-            for collider in part.colliders:
-                usual = _FLOOR if isinstance(collider.geometry, Plane) else _RIGID if entity.type == "rigid" else _ROBOT
-                stage.surfaces.append(_surface(part.index, collider, entity.color or collider.color or usual))
+        for part, shape in _shapes(assembly, name):
+            surface = _surface(part.index, shape, _RIGID if entity.type == "rigid" else _ROBOT)
+            own = {"color": entity.color, "colors": None} if entity.color else {}
+            stage.surfaces.append(replace(surface, entity=numbers[name], **own))  # type: ignore[arg-type]
+    for name, carrier in assembly.carriers.items():
+        stage.links[carrier.index] = name
     colors = itertools.cycle(_PALETTE)
     for name in entities:
         if hasattr(type(entities[name]), "positions"):
             entity = scene.entities[name]
             kind = getattr(getattr(entity, "material", None), "type", "")
-            stage.clouds[name] = Cloud(
-                entities[name].spacing / 2, entity.color or _BY_MATERIAL.get(kind) or next(colors)
+            color, look = (
+                entity.color or _BY_MATERIAL.get(kind) or next(colors),
+                getattr(entities[name], "_look", Look()),
             )
+            stage.clouds[name] = Cloud(entities[name].spacing / 2, color, look, numbers[name])
     if scene.domain:
         stage.bounds = lower, upper = np.array([scene.domain.lower, scene.domain.upper])
         if not any(surface.endless for surface in stage.surfaces):  # or the material would seem to rest on nothing
@@ -122,30 +150,66 @@ def frame_of(
     return Frame(time, poses, particles)
 
 
-def placed_vertices(surface: Surface, poses: np.ndarray) -> np.ndarray:
-    """In the world, for one environment's poses (links, 7)."""
-    pose = poses[surface.link]
-    return np.asarray(rotation(pose[3:]).apply(surface.vertices) + pose[:3])
+def placed_vertices(surface: Surface, frame: Frame) -> np.ndarray:
+    """In the world, in a frame's first environment."""
+    pose = frame.poses[0, surface.link].cpu().numpy()
+    scale = 1.0 if frame.scales is None else float(frame.scales[0, surface.link])
+    return np.asarray(rotation(pose[3:]).apply(surface.vertices * scale) + pose[:3])
 
 
-def extent(stage: Stage, frame: Frame) -> tuple[np.ndarray, float]:
-    """The centre and radius of a ball round what matters: the domain, or else everything in the first environment."""
-    points: list[Any] = [stage.bounds]
+def extent(stage: Stage, frame: Frame, whole: bool = False) -> tuple[np.ndarray, float]:
+    """The centre and radius of a ball round the domain, or else round everything in the first environment.
+
+    With `whole`, it is round both.
+    """
+    points: list[Any] = [] if stage.bounds is None else [stage.bounds]
     if stage.bounds is None:
-        points = [own["positions"][0].cpu().numpy() for own in frame.particles.values()]
-        points += [placed_vertices(s, frame.poses[0].cpu().numpy()) for s in stage.surfaces if not s.endless]
+        points += [own["positions"][0].cpu().numpy() for own in frame.particles.values()]
+    if stage.bounds is None or whole:
+        points += [placed_vertices(surface, frame) for surface in stage.surfaces if not surface.endless]
     joined = np.concatenate(points or [np.zeros((1, 3))])
     margin = max((cloud.radius for cloud in stage.clouds.values()), default=0.0)
     lower, upper = joined.min(0) - margin, joined.max(0) + margin
     return (lower + upper) / 2, float(np.linalg.norm(upper - lower) / 2) or 1.0
 
 
-def _surface(link: int, collider: Collider, color: Color) -> Surface:
-    if isinstance(collider.geometry, Plane):
+def _shapes(assembly: Assembly, name: str) -> Iterator[tuple[Part, Collider | Painted]]:
+    """What to draw for a rigid body or a robot: what its file has for the eye, or else what collides."""
+    entity: Any = assembly.scene.entities[name]
+    parts = assembly.mechanisms[name].parts
+    if entity.type == "rigid":
+        yield from ((parts[0], _rigid_shape(assembly, entity, collider)) for collider in parts[0].colliders)
+        return
+    from pliant.engine.robot_files.visuals import read_visuals  # MuJoCo is slow to import
+
+    visuals = read_visuals(entity.model, assembly.scene.folder)
+    for part in parts:
+        own = visuals.get(part.name) if part.name or part is parts[0] else None
+        yield from ((part, shape) for shape in own or part.colliders)
+
+
+def _rigid_shape(assembly: Assembly, entity: Any, collider: Collider) -> Collider | Painted:
+    """A mesh has its file's colours, and a shell its thickness."""
+    if not isinstance(solid := collider.geometry, MeshSolid):
+        return collider
+    mesh = None if entity.color else painted_shape(assembly, entity.shape, solid)
+    mesh = mesh or Painted(solid.vertices, np.array(solid.surface().faces))
+    mesh = mesh if solid.closed else thickened(mesh, solid.thickness)
+    return mesh._replace(vertices=mesh.vertices + collider.position)
+
+
+def _surface(link: int, shape: Collider | Painted, usual: Color) -> Surface:
+    if isinstance(shape, Painted):
+        vertices, faces, colors = welded(shape)
+        if colors is None or not len(faces):
+            return Surface(link, vertices, faces, usual)
+        mean, differ = tuple(colors.mean((0, 1), float).round(6).tolist()), np.ptp(colors, (0, 1)).any()
+        return Surface(link, vertices, faces, mean, colors=colors if differ else None)
+    if is_plane := isinstance(shape.geometry, Plane):
         vertices = np.array([[-1.0, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]])
         faces = np.array([[0, 1, 2], [0, 2, 3]])
     else:
-        mesh = collider.geometry.surface()
+        mesh = shape.geometry.surface()
         vertices, faces = np.array(mesh.vertices), np.array(mesh.faces)
-    vertices = rotation(collider.orientation).apply(vertices) + collider.position
-    return Surface(link, vertices, faces, color, isinstance(collider.geometry, Plane))
+    vertices = rotation(shape.orientation).apply(vertices) + shape.position
+    return Surface(link, vertices, faces, shape.color or (_FLOOR if is_plane else usual), is_plane)

@@ -1,17 +1,20 @@
 """What `sim[name]` gives for a soft body or an emitter. E is the environments, and N the particles."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from pliant._errors import InputError, suggest
+from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.body_spin import affine_velocity
 from pliant.engine.entities.member import Member
+from pliant.engine.surfaces.looks import Look, look_of
+from pliant.engine.surfaces.shaper import Shaper
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import (
     Envs,
@@ -24,11 +27,13 @@ from pliant.engine.tensors.inputs import (
     selection,
 )
 from pliant.materials import Material
-from pliant.solvers.runtime.autograd import recording
+from pliant.solvers.runtime.autograd import outlasting_inference, recording
 
 
 class SoftBody(Member):
     """A solid, sand or a liquid. Inactive particles, which a sink took or an emitter has yet to give, have no mass."""
+
+    _assembly: Assembly  # its simulation gives it
 
     def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
         self.name, self._batch, self._index, self._material = name, batch, index, material
@@ -99,6 +104,14 @@ class SoftBody(Member):
         """Each field that the law `carries`, shape (E, N, ...), as it was at the start of the last substep."""
         return {name: self._field(name).read(self._batch.state) for name in self._material.carries}
 
+    @torch.no_grad()
+    def surface(self, env: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+        """Vertices [m] (V, 3) and faces (F, 3), anticlockwise from outside. It is closed, and carries no gradient."""
+        if not hasattr(env, "__index__") or not -self._batch.n_envs <= env < self._batch.n_envs:
+            raise InputError(f"env should be a whole number from 0 to {self._batch.n_envs - 1}, but is {env!r:.40}.")
+        vertices, faces = self._shaper.closed(self.positions[int(env)][None], self.active[int(env)][None])
+        return vertices.to(self._batch.state.dtype), faces
+
     def set_positions(self, x: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._field("x"), x, envs, "x", particles=True)
 
@@ -142,6 +155,17 @@ class SoftBody(Member):
         if self._activation.shape == (1,) and (a := as_tensor(a, "a")).dim() == 1:
             a = a[:, None]
         self._batch.write_settings(self._activation, a, envs, "a", affects_stress=True)
+
+    @cached_property
+    def _look(self) -> Look:
+        rest = self._field("x").read(self._batch.initial_state)[0].detach().cpu().double().numpy()
+        return look_of(self._assembly, self.name, rest, self._body.volume)
+
+    @cached_property
+    @outlasting_inference
+    def _shaper(self) -> Shaper:
+        world = self._batch.model.world
+        return Shaper(self._look, (0, 0, 0), np.array([world.lower, world.upper]), self._batch.state.device)
 
     def _check_stable(self, settings: torch.Tensor) -> None:
         world = self._batch.model.world

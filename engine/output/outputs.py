@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _KINDS = {".png": "png", ".gif": "gif", ".mp4": "mp4", ".h5": "recording", ".hdf5": "recording"}
 _KINDS |= {".vtk": "series", ".ply": "series", ".state": "state", ".npz": "state"}
+_KINDS |= dict.fromkeys((".usdc", ".usda", ".usd"), "usd")
 MAX_SHOWN = 64
 MAX_GIF_FPS = 50  # players slow down any frame shorter than 0.02 s
 
@@ -50,6 +51,8 @@ def check_outputs(paths: Sequence[PathLike], n_envs: int, shown: Sequence[int], 
             raise InputError(f"{path}: a GIF plays at most {MAX_GIF_FPS} frames a second. Use fewer, or an .mp4 file.")
         if kind == "mp4":
             optional_module("imageio_ffmpeg", "video")
+        if kind == "usd":
+            optional_module("pxr.Usd", "usd")
         check_writable(path)
         kinds[path] = kind
     return kinds
@@ -60,10 +63,10 @@ class Recorder:
     block writes each PNG and state file. An error or Ctrl-C in the block keeps the frames so far.
 
     Args:
-        paths: Files to write: `.png`, `.gif`, `.mp4`, `.h5`, `.vtk`, `.ply` or `.state`.
+        paths: Files to write: `.png`, `.gif`, `.mp4`, `.h5`, `.usdc`, `.vtk`, `.ply` or `.state`.
         fps: The rate at which films play.
         camera: By default, the scene's.
-        envs: Those that pictures and series show: indices or a mask. Recordings and states hold all.
+        envs: Those that pictures, USD and series show: indices or a mask. Recordings and states hold all.
         first_number: Of the files of a series. Above 0, it goes on from the series' index if there is one.
     """
 
@@ -85,7 +88,7 @@ class Recorder:
         self._others: list[Callable[[Frame], None]] = []
         self._files: ExitStack | None = None
         self._locks, self._finished = ExitStack(), False
-        self._fields: Sequence[str] = FIELDS if kinds & {"recording", "series"} else ()
+        self._fields: Sequence[str] = FIELDS if kinds & {"recording", "series", "usd"} else ()
         if kinds - {"state"}:  # everything compiles here, before any file is opened
             self._stage, first = sim._stage(), sim._frame(self._fields).of(self._shown)
             if kinds & {"png", "gif", "mp4"}:
@@ -137,6 +140,8 @@ class Recorder:
                     )
                 elif kind == "series":
                     self._others.append(self._open_series(files, path))
+                elif kind == "usd":
+                    self._others.append(self._open_usd(files, path))
                 elif kind == "recording":
                     self._others.append(self._open_recording(files, path))
             return files.pop_all()
@@ -144,6 +149,12 @@ class Recorder:
     def _open_series(self, files: ExitStack, path: Path) -> Callable[[Frame], None]:
         painter = Painter(self._stage, self._camera.color_by, self._camera.color_max, self._sim.device)
         add = files.enter_context(series(path, self._stage, painter, self._first_number))
+        return lambda frame: add(frame.of(self._shown))
+
+    def _open_usd(self, files: ExitStack, path: Path) -> Callable[[Frame], None]:
+        from pliant.engine.output.usd import usd
+
+        add = files.enter_context(usd(path, self._stage, self._camera, self._fps, self._shown))
         return lambda frame: add(frame.of(self._shown))
 
     def _open_recording(self, files: ExitStack, path: Path) -> Callable[[Frame], None]:

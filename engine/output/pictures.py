@@ -13,7 +13,7 @@ from PIL import GifImagePlugin, Image, ImageDraw
 from pliant._errors import optional_module
 from pliant._files import atomic_write
 from pliant.engine.description.camera import Camera
-from pliant.engine.drawing.colors import RAMP
+from pliant.engine.drawing.colors import RAMP, colorings
 from pliant.engine.drawing.renderer import Renderer
 from pliant.engine.drawing.stage import Frame, Stage
 
@@ -34,10 +34,10 @@ class Photographer:
 
     def __call__(self, frame: Frame) -> Image.Image:
         picture, camera = Image.new("RGB", self._size, "white"), self._renderer.camera
-        for index, tile in enumerate(self._renderer(frame)[0].cpu().numpy()):
+        for index, tile in enumerate(self._renderer.colors(frame).cpu().numpy()):
             row, column = divmod(index, self._columns)
             picture.paste(Image.fromarray(tile), (column * camera.width, row * camera.height))
-        if camera.color_by != "body":
+        if camera.color_by != "body" and camera.color_by in colorings(frame):
             ramp = Image.fromarray(np.array([np.multiply(RAMP, 255)], dtype=np.uint8))
             bar = ramp.resize((120, 8), Image.Resampling.BILINEAR, box=(0.5, 0, len(RAMP) - 0.5, 1))
             label = f"{camera.color_by}: {self._renderer.painter.scale()}".replace("Å", "angstrom")  # not in the font

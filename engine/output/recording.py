@@ -14,12 +14,14 @@ import torch
 
 from pliant._errors import InputError
 from pliant._files import PathLike, atomic_write
-from pliant.engine.drawing.stage import Cloud, Frame, Stage, Surface
+from pliant.engine.drawing.stage import Frame, Stage
 from pliant.engine.output.staged_file import StagedFile
+from pliant.engine.output.stored_stage import read_stage, write_stage
 
 FORMAT = "pliant-recording"
 VERSION = 1
 _CHUNK_BYTES = 2**24
+_OPTIONAL = {"contacts": "links/contact", "scales": "links/scales", "camera_shifts": "camera_shifts"}  # of a frame
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError)  # what h5py and json raise
 
 Add = Callable[[Frame, dict[str, torch.Tensor]], None]
@@ -40,12 +42,13 @@ def record(path: Path, scene: dict[str, Any], stage: Stage) -> Iterator[Add]:
         file = h5py.File(staged, "w", libver=("earliest", "v108"), rdcc_nbytes=0)
         file.attrs.update(format=FORMAT, version=VERSION)
         file["scene"] = json.dumps(scene)
-        _write_stage(file, stage)
+        write_stage(file, stage, key_for)
         file.flush()
         staged.commit()
 
     def add(frame: Frame, more: dict[str, torch.Tensor]) -> None:
         arrays = {f"particles/{key_for(n)}/{key}": x for n, own in frame.particles.items() for key, x in own.items()}
+        arrays |= {path: x for key, path in _OPTIONAL.items() if (x := getattr(frame, key)) is not None}
         for part in (arrays | more | {"links/poses": frame.poses}, {"time": frame.time}):  # `time` counts whole frames
             for name, values in part.items():
                 _append(file, name, values.detach().cpu().numpy())
@@ -74,16 +77,6 @@ def _append(file: Any, name: str, values: np.ndarray) -> None:
     dataset[-1] = values
 
 
-def _write_stage(file: Any, stage: Stage) -> None:
-    clouds = {name: vars(cloud) for name, cloud in stage.clouds.items()}
-    surfaces = [{"link": s.link, "color": s.color, "endless": s.endless} for s in stage.surfaces]
-    bounds = None if stage.bounds is None else stage.bounds.tolist()
-    file["stage"] = json.dumps(vars(stage) | {"clouds": clouds, "surfaces": surfaces, "bounds": bounds})
-    for index, surface in enumerate(stage.surfaces):
-        file[f"surfaces/{index}/vertices"] = surface.vertices.astype(np.float32)
-        file[f"surfaces/{index}/faces"] = surface.faces.astype(np.int32)
-
-
 class Recording:
     """A file that `pliant run --out FILE.h5` wrote. `len` gives its whole frames, and `recording[k]` one of them.
 
@@ -110,7 +103,7 @@ class Recording:
                 )
             self.scene: dict[str, Any] = json.loads(file["scene"][()])
             self.times: np.ndarray = file["time"][()] if "time" in file else np.zeros((0, 0))
-            self.stage = self._read_stage(json.loads(file["stage"][()]))
+            self.stage = read_stage(file, key_for)
             on_error.pop_all()
 
     def __len__(self) -> int:
@@ -141,22 +134,12 @@ class Recording:
                 self._open()
             groups = {name: self._file[f"particles/{key_for(name)}"] for name in self.stage.clouds}
             particles = {name: {key: read(group[key]) for key in group} for name, group in groups.items()}
-            return Frame(read(self.times), read(self._file["links/poses"]), particles)
+            more = {key: read(self._file[path]) for key, path in _OPTIONAL.items() if path in self._file}
+            return Frame(read(self.times), read(self._file["links/poses"]), particles, **more)
 
     def _open(self) -> None:
         self._size = os.fstat(self._source.fileno()).st_size
         self._file = h5py.File(self._source, "r")
-
-    def _read_stage(self, plain: dict[str, Any]) -> Stage:
-        meshes = [self._file[f"surfaces/{index}"] for index in range(len(plain["surfaces"]))]
-        surfaces = [
-            Surface(vertices=mesh["vertices"][()], faces=mesh["faces"][()], **rest)
-            for mesh, rest in zip(meshes, plain["surfaces"], strict=True)
-        ]
-        clouds = {name: Cloud(**cloud) for name, cloud in plain["clouds"].items()}
-        return Stage(
-            plain["links"], surfaces, clouds, plain["bounds"] and np.array(plain["bounds"]), tuple(plain["units"])
-        )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

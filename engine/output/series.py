@@ -10,10 +10,12 @@ import torch
 
 from pliant._files import atomic_write
 from pliant.engine.drawing.colors import Painter
-from pliant.engine.drawing.stage import Frame, Stage, placed_vertices
+from pliant.engine.drawing.stage import Frame, Stage, Surface, placed_vertices
 
 Columns = dict[str, np.ndarray]  # a row for each point; `position` and `color` are always there
 _PLY_NAMES = {"position": ("x", "y", "z"), "velocity": ("vx", "vy", "vz"), "color": ("red", "green", "blue")}
+# VTK's reader of PLY files, which is ParaView's, drops all but positions, colours, normals and texture coordinates.
+_FOR_VTK = {"nx": "vx", "ny": "vy", "nz": "vz", "u": "stress_norm", "v": "body"}
 _TYPES = {"float32": "float", "int32": "int", "uint8": "uchar"}
 
 
@@ -79,14 +81,23 @@ def _particles(stage: Stage, frame: Frame, painter: Painter) -> tuple[Columns, N
 
 
 def _surfaces(stage: Stage, frame: Frame) -> tuple[Columns, np.ndarray]:
-    poses, counts = frame.poses[0].cpu().numpy(), [len(surface.vertices) for surface in stage.surfaces]
+    counts = [len(surface.vertices) for surface in stage.surfaces]
     columns = {
-        "position": np.concatenate([placed_vertices(surface, poses) for surface in stage.surfaces]).astype(np.float32),
-        "color": np.rint(np.repeat([surface.color for surface in stage.surfaces], counts, 0) * 255).astype(np.uint8),
+        "position": np.concatenate([placed_vertices(surface, frame) for surface in stage.surfaces]).astype(np.float32),
+        "color": np.rint(np.concatenate([_vertex_colors(surface) for surface in stage.surfaces]) * 255).astype(
+            np.uint8
+        ),
         "link": np.repeat([surface.link for surface in stage.surfaces], counts).astype(np.int32),
     }
     starts = np.cumsum([0, *counts[:-1]])
     return columns, np.concatenate([s.faces + start for s, start in zip(stage.surfaces, starts, strict=True)])
+
+
+def _vertex_colors(surface: Surface) -> np.ndarray:
+    colors = np.full(surface.vertices.shape, surface.color, float)
+    if surface.colors is not None:
+        colors[surface.faces] = surface.colors
+    return colors
 
 
 def _ply(columns: Columns, faces: np.ndarray | None) -> bytes:
@@ -95,6 +106,7 @@ def _ply(columns: Columns, faces: np.ndarray | None) -> bytes:
         for key, values in columns.items()
         for axis, name in enumerate(_PLY_NAMES.get(key, [key]))
     }
+    scalars |= {name: scalars[own].astype(np.float32) for name, own in _FOR_VTK.items() if faces is None}
     rows = np.rec.fromarrays(list(scalars.values()), dtype=[(n, x.dtype.newbyteorder("<")) for n, x in scalars.items()])
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
     lines += [f"property {_TYPES[values.dtype.name]} {name}" for name, values in scalars.items()]

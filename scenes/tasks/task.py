@@ -45,6 +45,7 @@ class Task:
     n_actions: int
     episode_steps: int = 40  # actions
     steps_per_action: int = 5
+    _draw: ClassVar[str] = "particles"  # in observations, unless the camera says
     plays_script: ClassVar[bool] = True  # a scene's script overrides actions on whatever it commands
 
     def __init__(
@@ -235,7 +236,7 @@ class Task:
         if "forces" in self.sensors:
             reals["forces"] = self.forces()
         if "depth" in self.sensors or "rgb" in self.sensors:
-            rgb, depth = self.sim.render(self.camera)
+            rgb, depth = self.sim.render(self.camera.model_copy(update={"draw": self.camera.draw or self._draw}))
             reals |= {"depth": depth.nan_to_num(posinf=0)} if "depth" in self.sensors else {}
             pictures = {"rgb": rgb} if "rgb" in self.sensors else {}
         return {key: x.nan_to_num().clamp(-LIMIT, LIMIT).float() for key, x in reals.items()} | pictures

@@ -36,14 +36,14 @@ MODULES = {
         configure_fit configure_training features fit make_basis predict read_xyz train write_xyz""",
 }
 SOFT = """active carried center_of_mass masses material n_particles positions set_activation set_material set_positions
-    set_velocities spacing stress velocities"""
+    set_velocities spacing stress surface velocities"""
 PLACED = (
     "angular_velocity contact_force contact_torque orientation position set_friction set_pose set_velocity velocity"
 )
 MEMBERS = {
     pliant.Scene: "build folder from_dict load steps to_dict",
     pliant.Simulation: """check detach device failed info render reset restore save seed set_gravity step substeps time
-        sense sensor_names""",
+        segment sense sensor_names""",
     SoftBody: SOFT,
     Emitter: f"{SOFT} full set_emitting set_nozzle",
     RigidBody: f"{PLACED} mass masses set_external_force set_mass",

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pliant.engine.states.state import State
 
 ColorBy = Annotated[str | None, typer.Option(help="body, speed or stress. By default, as the scene's camera says.")]
-_OUT = "A file to write: .png, .gif, .mp4, .h5, .vtk, .ply or .state. May repeat."
+_OUT = "A file to write: .png, .gif, .mp4, .h5, .usdc, .vtk, .ply or .state. May repeat."
 
 
 def run(
@@ -46,7 +46,10 @@ def run(
         from pliant.engine.output.outputs import Recorder, check_outputs
 
         loaded, paths, shown = scene_to_run(scene), out or [], show or [0]
-        camera, state = camera_with(loaded.camera, size, color_by), _read_state(resume, loaded) if resume else None
+        camera, state = (
+            camera_with(loaded.camera, size, color_by),
+            _read_state(resume, loaded) if resume else None,
+        )
         n_envs = n_envs or (state.n_envs if state else 1)
         if state and state.n_envs not in (1, n_envs):
             raise InputError(f"{resume}: holds {state.n_envs} environments, not {n_envs}. Leave out --n-envs.")

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -34,6 +35,7 @@ def view(
             if not len(recording):
                 raise InputError(f"{source}: was stopped before its first frame. Record it again.")
             camera = camera_with(pliant.Camera(**recording.scene.get("camera", {})), None, color_by)
+            pliant.init(device)
             frames = Replay(recording)
         else:
             scene = scene_to_run(source)
@@ -43,7 +45,7 @@ def view(
             sim = scene.build(n_envs, seed=seed)
             sim._compile()
             frames = Live(sim, steps_per_frame(scene, fps))
-        viewer = stack.enter_context(closing(Viewer(frames, camera, port)))
+        viewer = stack.enter_context(closing(Viewer(frames, camera, port, Path(source).name)))
         ctrl_c.defer()
         print(viewer.url, flush=True)
         print("Open that address in a browser. Ctrl-C stops.", file=sys.stderr)
