@@ -20,6 +20,16 @@ install "pip>=23.1"  # the one that comes with Python 3.10 backtracks without en
 
 # First and alone, so that it is the release that the tests ran on. A torch that is already there stays.
 if [ -n "${TORCH:-}" ] || ! "$venv/bin/python" -m pip show --quiet torch 2>/dev/null; then
+    # That release is built for CUDA 13, which takes driver 580. The last for CUDA 12 takes driver 525.
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+    if [ -z "${TORCH:-}" ] && [ "${driver:-580}" -lt 525 ]; then
+        echo "NVIDIA's driver $driver is too old for torch. Update it to 525 or later." >&2
+        echo "Or, to use the CPU alone with --device cpu, run: TORCH=torch==2.13.0 $0 $*" >&2
+        exit 2
+    elif [ -z "${TORCH:-}" ] && [ "${driver:-580}" -lt 580 ]; then
+        echo "torch 2.13 needs NVIDIA's driver 580, and this is driver $driver. Installing torch 2.10, which fits." >&2
+        TORCH=torch==2.10.0
+    fi
     install "${TORCH:-torch==2.13.0}"
 fi
 if [ -n "${PACKAGE:-}" ]; then

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from pliant._errors import InputError
+from pliant.solvers.runtime import driver
 from pliant.solvers.runtime.device import init, runtime
 
 __all__ = ["Shard", "join"]
@@ -47,7 +49,9 @@ def join(device: str = "auto", precision: str = "f32") -> Iterator[Shard]:
     """In place of `pliant.init`. Enter it before anything uses CUDA."""
     shard = Shard(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
     if shard.count > 1 and device != "cpu":
-        _show_only(int(os.environ["LOCAL_RANK"]))
+        _show_only(int(os.environ.get("LOCAL_RANK", 0)))
+        store = next(dist.rendezvous("env://"))[0]  # kept, because the process group shares its server
+        _compare_gpus(store, shard, driver.gpu_identity())
     init(device, precision)
     if shard.count > 1:
         dist.init_process_group("nccl" if runtime().on_gpu else "gloo")
@@ -58,13 +62,31 @@ def join(device: str = "auto", precision: str = "f32") -> Iterator[Shard]:
             dist.destroy_process_group()
 
 
-def _show_only(gpu: int) -> None:
-    """Taichi always takes the first GPU that it can see."""
+def _show_only(local_rank: int) -> None:
+    """Taichi always takes the first GPU that it can see. As in torchrun, a rank counts among the visible ones.
+
+    If only one is named, the launcher has chosen it. Nothing here may count the GPUs, as that can start the driver.
+    """
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in (visible or "").split(",") if name.strip()]
+    if len(names) == 1:
+        return
     if torch.cuda.is_initialized():
         raise InputError("CUDA has already started, so this process cannot choose its GPU. Call join earlier.")
-    count = torch.cuda.device_count()
-    if 0 < count <= gpu:
-        raise InputError(f"Process {gpu} of this machine has no GPU of its own. Use --nproc-per-node {count}.")
-    if count:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    chosen = [str(local_rank)] if visible is None else names[local_rank : local_rank + 1]
+    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(chosen)
+
+
+def _compare_gpus(store: Any, shard: Shard, own: str) -> None:
+    """Every process has a GPU to itself, or none has any. `own` is this one's identity."""
+    prefix = f"pliant/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/gpu"
+    store.set(f"{prefix}/{shard.rank}", own or "none")
+    gpus = [store.get(f"{prefix}/{rank}") for rank in range(shard.count)]
+    for rank, gpu in enumerate(gpus if set(gpus) != {b"none"} else ()):
+        if gpu == b"none":
+            raise InputError(f"Process {rank} has no GPU of its own. Give --nproc-per-node the count of visible GPUs.")
+        if (first := gpus.index(gpu)) != rank:
+            raise InputError(
+                f"Processes {first} and {rank} have the same GPU. List one for each in CUDA_VISIBLE_DEVICES, and call "
+                "join before anything asks about CUDA, as even torch.cuda.is_available() does."
+            )

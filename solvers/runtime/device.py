@@ -1,11 +1,11 @@
 """Starts Taichi once a process, and says where and how precisely simulations run."""
 
 import contextlib
-import ctypes
 import io
 import os
 import tempfile
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +15,9 @@ import torch
 from pliant._errors import InputError, suggest
 from pliant._memory import free_host_bytes
 from pliant._trace import program
+from pliant.solvers.runtime import driver
 
 _DEVICES = ("auto", "cpu", "cuda")
-_STACK_SIZE_LIMIT = 0  # CUDA's number for it
 _CACHE_BYTES = 2**30  # Taichi's default would hold a few dozen scenes
 _LONGEST_LOCK = 60  # s; a process holds the cache's lock only while it reads the index, or writes at its exit
 _PRECISIONS = {"f32": torch.float32, "f64": torch.float64}
@@ -63,10 +63,7 @@ def init(device: str = "auto", precision: str = "f32") -> None:
         if _joined and (_joined not in _DEVICES or device not in ("auto", _joined)):
             usable = "ti.cpu or ti.cuda" if device == "auto" else f"ti.{device}"
             raise InputError(f"Taichi has been started on {_joined}. Give ti.init {usable}, or leave it to pliant.")
-    if device == "auto":
-        device = _joined or ("cuda" if torch.cuda.is_available() else "cpu")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("Device 'cuda' is not available: torch finds no CUDA GPU. Use 'cpu' or 'auto'.")
+    device = _settled(_joined if device == "auto" and _joined else device)
     wanted = Runtime(torch.device("cuda:0" if device == "cuda" else "cpu"), precision, _usable_cores())
     if _runtime is None:
         if not _joined:
@@ -105,6 +102,26 @@ def free_bytes() -> int:
     return free_host_bytes()
 
 
+def _settled(device: str) -> str:
+    if device == "cpu":
+        return device
+    if torch.cuda.is_available() and not torch.version.hip:  # torch calls AMD's GPUs "cuda" too
+        return "cuda"
+    driver.explain_idle_gpu(wanted=device == "cuda")
+    if device == "cuda":
+        raise InputError("Device 'cuda' is not available: torch finds no NVIDIA GPU. Use 'cpu' or 'auto'.")
+    return "cpu"
+
+
+def _warn_of_another_gpu() -> None:
+    if torch.cuda.current_device() or (os.environ.get("LOCAL_RANK", "0") != "0" and torch.cuda.device_count() > 1):
+        warnings.warn(
+            "pliant runs on the first visible GPU, whatever this process's rank or torch's current device. "
+            "Set CUDA_VISIBLE_DEVICES, or start with pliant.scenes.tasks.distributed.join.",
+            stacklevel=4,
+        )
+
+
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -129,6 +146,10 @@ def _break_stale_lock(folder: str) -> None:
 
 def _start_taichi(wanted: Runtime) -> None:
     arch, folder = ti.cuda if wanted.on_gpu else ti.cpu, _cache_folder()
+    if wanted.on_gpu:
+        driver.show_to_taichi()
+        if not ti.lang.misc.is_arch_supported(ti.cuda):
+            raise InputError("Taichi cannot use the GPU. Unset TI_ENABLE_CUDA if it is set, or give the device 'cpu'.")
     _break_stale_lock(folder)
     cache = {"offline_cache_file_path": folder, "offline_cache_max_size_of_files": _CACHE_BYTES}
     with contextlib.redirect_stdout(io.StringIO()):  # its banner would spoil --json
@@ -147,10 +168,5 @@ def _start_taichi(wanted: Runtime) -> None:
         ti.reset()
         raise InputError(f"TI_ARCH overrides the device {wanted.device.type!r}. Unset it.")
     if wanted.on_gpu:
-        _shrink_stacks()
-
-
-def _shrink_stacks() -> None:
-    """CUDA sets aside 1 KiB of stack for every thread that the card can hold. It adds more if a kernel needs it."""
-    driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    driver.cuCtxSetLimit(_STACK_SIZE_LIMIT, ctypes.c_size_t(256))
+        driver.shrink_stacks()
+        _warn_of_another_gpu()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import trimesh
-from scenery import rigid, scene, soft
+from scenery import rigid, scene, slow, soft
 from scipy.spatial.transform import Rotation
 
 import pliant
@@ -35,8 +35,8 @@ def test_each_part_counts_whole_whatever_is_wrong_with_it(first, second):
     np.testing.assert_allclose(solid.center_of_mass() + solid.offset, [2.4, 0.3, 0], atol=1e-9)
 
 
-@pytest.mark.parametrize("mirrored", [(1, 1), (1, -1), (-1, 1)])
-@pytest.mark.parametrize("lost", range(12))
+@pytest.mark.parametrize("mirrored", [(1, 1), (1, -1), slow((-1, 1))])
+@pytest.mark.parametrize("lost", [lost if lost == 5 else slow(lost) for lost in range(12)])
 def test_parts_that_share_a_face_count_whole_whichever_triangles_they_lack(mirrored, lost):
     first, second = (trimesh.creation.box().triangles * [side, 1, 1] for side in mirrored)
     for other in [[], *range(12)]:
