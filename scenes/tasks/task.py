@@ -46,6 +46,7 @@ class Task:
     episode_steps: int = 40  # actions
     steps_per_action: int = 5
     _draw: ClassVar[str] = "particles"  # in observations, unless the camera says
+    training_settings: ClassVar[dict[str, dict[str, Any]]] = {}  # for `pliant train`, by algorithm
     plays_script: ClassVar[bool] = True  # a scene's script overrides actions on whatever it commands
 
     def __init__(

@@ -8,7 +8,7 @@ import typer
 
 import pliant
 from pliant._errors import InputError, SimulationError
-from pliant.commands import clashes, flexibility, potential, run, scenes, view
+from pliant.commands import clashes, flexibility, learning, potential, run, scenes, view
 
 app = typer.Typer(
     help="Differentiable soft bodies, sand and liquids coupled with robots; and molecular solvers.",
@@ -16,7 +16,16 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run.run, view.view, scenes.check, scenes.scenes, scenes.schema, scenes.info):
+for command in (
+    run.run,
+    view.view,
+    learning.train,
+    learning.play,
+    scenes.check,
+    scenes.scenes,
+    scenes.schema,
+    scenes.info,
+):
     app.command()(command)
 app.command()(clashes.clashes)
 app.command()(flexibility.flexibility)
