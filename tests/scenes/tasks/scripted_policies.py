@@ -31,3 +31,25 @@ def pour_water(task, step):
 def scoop_sand(task, step):
     x, z, angle = (0.46, 0.03, 0.4) if step < 12 else (0.54, 0.025, 0) if step < 26 else (0.53, 0.13, -0.5)
     return torch.cat([0.7 * towards(task, task.constant([x, 0, z])), turning(task, angle)], 1)
+
+
+def roll_dough(task, step):
+    x = 0 if step < 3 else 1 if step < 8 or 17 <= step < 26 else -1
+    return task.constant([0.8 * x, -0.6, 0.8 * x]).repeat(task.n_envs, 1)
+
+
+def flip_in_hand(task, step):
+    finger = [0.5, 0.7, 0.5] if step < 6 else [1.2, 1.0, 0.6] if step < 16 else [0.6, 0.3, 0.3]
+    target = task.constant(3 * finger + [0.2, 0.4, 0.8])
+    return ((target - task.sim["hand"].joint_positions) / 0.3).clamp(-0.6, 0.6)
+
+
+def carry_cup(task, step):
+    return (15 * task.gap() - 4 * task.sim["cup"].velocity[:, :2]).clamp(-0.6, 0.6)
+
+
+def walk_on_sand(task, step):
+    """A trot: each diagonal pair of legs lifts, reaches, and then pushes."""
+    cycle = [[0.7, -1], [-0.4, -0.6], [-0.5, 0.1], [-0.1, 0], [0.2, 0], [0.5, 0.1]]
+    first, second = cycle[step % 6], cycle[(step + 3) % 6]
+    return task.constant(first + second + second + first) * (task.sim["dog"].position[:, :1] < 0.23)
