@@ -56,6 +56,13 @@ def test_a_page_of_python_runs(page):
     assert (run_python(page)["sim"].time > 0).all()
 
 
+@pytest.mark.slow
+def test_both_engines_agree_on_the_page_for_mujocos_users(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_python("docs/from-mujoco.md")
+    assert float(names["sim"]["arm"].joint_positions[0]) == pytest.approx(names["data"].qpos[0], abs=2e-3)
+
+
 def test_the_laws_in_the_manual_run():
     with mock.patch.dict(pliant.materials.registry):
         assert run_python("docs/materials.md")["stress"].ravel().tolist() == pytest.approx([3] + [0] * 8)
