@@ -9,6 +9,7 @@ class LiftCube(ArmTask):
     """Pick up a soft cube, and hold its centre above 0.1 m."""
 
     scene_file = Path(__file__).with_name("lift_cube.yaml")
+    observes = "particles"
     tool = (0.0, 0.0, 0.103)  # between the fingertips
     workspace = ((0.4, -0.1, 0.016), (0.6, 0.1, 0.18))
     grip = True

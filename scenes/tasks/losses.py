@@ -15,7 +15,7 @@ _PAIRS_AT_ONCE = 2**26
 def chamfer(a: Values, b: Values) -> torch.Tensor:
     """The mean distance from a point to the other cloud's nearest, averaged over both directions [m]: shape (E,)."""
     a, b = _clouds(a, b)
-    return (_to_nearest(a, b).mean(1) + _to_nearest(b, a).mean(1)) / 2
+    return ((a - nearest(a, b)).norm(dim=2).mean(1) + (b - nearest(b, a)).norm(dim=2).mean(1)) / 2
 
 
 def earth_mover(a: Values, b: Values, blur: float = 0.001) -> torch.Tensor:
@@ -45,9 +45,9 @@ def _clouds(a: Values, b: Values) -> tuple[torch.Tensor, torch.Tensor]:
     raise InputError(f"Clouds should have shape (E, N, 3) or (N, 3), not {tuple(a.shape)} and {tuple(b.shape)}.")
 
 
-def _to_nearest(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """Shape (E, N). The search keeps no gradient, so memory does not grow as N²."""
+def nearest(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """For each point of `a`, that of `b`. The search keeps no gradient, so memory does not grow as N²."""
     with torch.no_grad():
         middle, rows = b.mean(1, keepdim=True), max(_PAIRS_AT_ONCE // b[..., 0].numel(), 1)
-        nearest = torch.cat([torch.cdist(part - middle, b - middle).argmin(2) for part in a.split(rows, 1)], 1)
-    return (a - b.take_along_dim(nearest[..., None], 1)).norm(dim=2)
+        found = torch.cat([torch.cdist(part - middle, b - middle).argmin(2) for part in a.split(rows, 1)], 1)
+    return b.take_along_dim(found[..., None], 1)

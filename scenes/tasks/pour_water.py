@@ -9,6 +9,7 @@ class PourWater(ArmTask):
     """Pour at least 80% of a cup's water into a bowl."""
 
     scene_file = Path(__file__).with_name("pour_water.yaml")
+    observes = "particles"
     episode_steps = 60
     tool = (0.0, 0.0, 0.14)  # the middle of the cup
     workspace = ((0.57, -0.1, 0.115), (0.67, 0.1, 0.18))

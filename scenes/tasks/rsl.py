@@ -16,7 +16,7 @@ TensorDict = optional_module("tensordict", "rsl").TensorDict
 class RslEnv(VecEnv):  # type: ignore[misc, valid-type]
     """A `VecEnv` whose observation groups are "state" and the task's sensors.
 
-    The point cloud is flat, and pictures are reals with their channels first, as the library's models want them.
+    As the library's models want, pictures are reals with their channels first, and the other sensors are flat.
 
     Attributes:
         outcomes: Episodes that have succeeded at their end, and all that have ended: shape (2,).
@@ -59,11 +59,11 @@ class RslEnv(VecEnv):  # type: ignore[misc, valid-type]
 
     def _groups(self, observation: Observation) -> Any:
         forms = {
-            "points": lambda x: x.flatten(1),
             "depth": lambda x: x[:, None],
             "rgb": lambda x: x.permute(0, 3, 1, 2) / 255,
         }
-        return TensorDict({k: forms[k](x) if k in forms else x for k, x in observation.items()}, [self.num_envs])
+        groups = {k: forms[k](x) if k in forms else x.flatten(1) for k, x in observation.items() if k != "state"}
+        return TensorDict({"state": observation["state"]} | groups, [self.num_envs])
 
 
 class Runner(OnPolicyRunner):  # type: ignore[misc, valid-type]

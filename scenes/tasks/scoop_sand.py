@@ -9,6 +9,7 @@ class ScoopSand(ArmTask):
     """Dig up at least 100 g of sand, and hold it above 0.08 m."""
 
     scene_file = Path(__file__).with_name("scoop_sand.yaml")
+    observes = "particles"
     episode_steps = 60
     tool = (0.04, 0.0, 0.115)  # the middle of the shovel
     workspace = ((0.455, -0.015, 0.025), (0.545, 0.015, 0.14))

@@ -9,6 +9,7 @@ class ShapeDough(ArmTask):
     """Roll a lump of dough into a slab of a given length, width and thickness."""
 
     scene_file = Path(__file__).with_name("shape_dough.yaml")
+    observes = "particles"
     episode_steps = 24
     tool = (0.0, 0.0, 0.13)  # the middle of the pin
     workspace = ((0.43, -0.03, 0.028), (0.57, 0.03, 0.1))

@@ -16,10 +16,11 @@ from pliant.engine.running.randomize import Seed
 from pliant.engine.scene import Scene
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, selection
-from pliant.scenes.tasks import forks
+from pliant.scenes.tasks import clouds, forks
 from pliant.scenes.tasks.actions import Action, bind
 
 SENSORS = ("state", "points", "forces", "depth", "rgb")
+OBSERVES = ("surfaces", "particles")
 LIMIT = 100.0  # observations of real numbers are clamped to ± this
 Observation = dict[str, torch.Tensor]
 
@@ -32,9 +33,11 @@ class Task:
 
     Args:
         first_env: The number of the first environment, where several processes share a batch.
-        sensors: What to observe besides "state": any of "points", "forces", "depth" and "rgb".
-        n_points: In the point cloud, which is taken from all soft material.
-        camera: For "depth" and "rgb". By default the scene's, at 64 × 64 and without shadows.
+        sensors: What to observe besides "state": any of "points", "forces", "depth", "rgb" and the scene's sensors.
+        n_points: In the point cloud, which is of all soft material.
+        observes: With "surfaces", the cloud is what the camera sees. With "particles" it is drawn from the whole of
+            each body, and pictures show particles. By default, as the class says.
+        camera: By default the scene's, without shadows: at 64 × 64 for pictures, and 120 pixels high for the cloud.
         autoreset: Whether `step` resets the environments whose episodes end.
         requires_grad: Makes rewards and observations, pictures aside, differentiable. `reset()` starts a new tape.
         scene: A scene, or the path of one, to use in place of `scene_file`.
@@ -45,7 +48,7 @@ class Task:
     n_actions: int
     episode_steps: int = 40  # actions
     steps_per_action: int = 5
-    _draw: ClassVar[str] = "particles"  # in observations, unless the camera says
+    observes: str = "surfaces"
     training_settings: ClassVar[dict[str, dict[str, Any]]] = {}  # for `pliant train`, by algorithm
     plays_script: ClassVar[bool] = True  # a scene's script overrides actions on whatever it commands
 
@@ -61,23 +64,27 @@ class Task:
         autoreset: bool = True,
         requires_grad: bool = False,
         scene: Scene | PathLike | None = None,
+        observes: str | None = None,
     ) -> None:
         forks.check()
         self.sensors = [sensors] if isinstance(sensors, str) else list(sensors)
-        for sensor in self.sensors:
-            if sensor not in SENSORS:
-                raise InputError(f"There is no sensor {sensor!r}. {suggest(sensor, SENSORS)}")
+        self.observes = observes or self.observes
+        if self.observes not in OBSERVES:
+            raise InputError(f"observes should be 'surfaces' or 'particles', but is {self.observes!r:.60}.")
         if not isinstance(camera, Camera | None):
             raise InputError(f"camera should be a pliant.Camera, but is {camera!r:.60}.")
         if not isinstance(scene, Scene):
             scene = Scene.load(scene or self._required("scene_file"))
         self.sim = sim = scene.build(n_envs, requires_grad, seed, on_failure="flag", script=self.plays_script)
+        for sensor in self.sensors:
+            if sensor not in (known := [*SENSORS, *sim.sensor_names]):
+                raise InputError(f"There is no sensor {sensor!r}. {suggest(sensor, known)}")
         self.n_envs, self.device, self.autoreset, self._first_env = n_envs, sim.device, autoreset, first_env
         self._requires_grad = requires_grad
         self.camera = camera or scene.camera.model_copy(update={"width": 64, "height": 64, "shadows": False})
+        self._cloud_camera = camera or clouds.usual_camera(scene.camera)
         self.steps = torch.zeros(n_envs, dtype=torch.int64, device=self.device)  # actions since each reset
-        self._bodies = [sim[name] for name in sim if isinstance(sim[name], SoftBody)]
-        count = sum(body.n_particles for body in self._bodies)
+        count = sum(sim[name].n_particles for name in sim if isinstance(sim[name], SoftBody))
         n_points = n_points if "points" in self.sensors else 0
         if "points" in self.sensors and not (hasattr(n_points, "__index__") and 1 <= n_points <= count):
             raise InputError(f"n_points should be a whole number from 1 to the scene's {count:,}, but is {n_points!r}.")
@@ -221,7 +228,7 @@ class Task:
         return observation, reward, terminated, truncated, info
 
     def observation(self) -> Observation:
-        """Holds "state", and each sensor: "points" [m] (E, n_points, 3); "forces"; "depth" [m] and "rgb".
+        """Holds "state", and each sensor: "points" [m] (E, n_points, 3); "forces"; "depth" [m]; "rgb"; the scene's.
 
         Pictures are as `sim.render` gives them, but depth is 0 where there is nothing, as from a real depth camera.
         """
@@ -232,12 +239,15 @@ class Task:
                 f"{type(self).__name__}.observe should return a tensor with a row for each environment, shape "
                 f"({self.n_envs}, any), but returns {got}."
             )
-        if "points" in self.sensors:
-            reals["points"] = torch.cat([body.positions for body in self._bodies], 1)[:, self._points]
+        if "points" in self.sensors and self.observes == "particles":
+            reals["points"] = clouds.particles(self.sim)[:, self._points]
+        elif "points" in self.sensors:
+            reals["points"] = clouds.seen(self.sim, self._cloud_camera, len(self._points))
+        reals |= {name: self.sim.sense(name) for name in self.sensors if name not in SENSORS}
         if "forces" in self.sensors:
             reals["forces"] = self.forces()
         if "depth" in self.sensors or "rgb" in self.sensors:
-            rgb, depth = self.sim.render(self.camera.model_copy(update={"draw": self.camera.draw or self._draw}))
+            rgb, depth = self.sim.render(self.camera.model_copy(update={"draw": self.camera.draw or self.observes}))
             reals |= {"depth": depth.nan_to_num(posinf=0)} if "depth" in self.sensors else {}
             pictures = {"rgb": rgb} if "rgb" in self.sensors else {}
         return {key: x.nan_to_num().clamp(-LIMIT, LIMIT).float() for key, x in reals.items()} | pictures

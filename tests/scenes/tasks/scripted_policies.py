@@ -39,9 +39,8 @@ def roll_dough(task, step):
 
 
 def flip_in_hand(task, step):
-    finger = [0.5, 0.7, 0.5] if step < 6 else [1.2, 1.0, 0.6] if step < 16 else [0.6, 0.3, 0.3]
-    target = task.constant(3 * finger + [0.2, 0.4, 0.8])
-    return ((target - task.sim["hand"].joint_positions) / 0.3).clamp(-0.6, 0.6)
+    curled = task.constant(3 * [0.8, 1.2, 1.0] + [0, 0, 0])
+    return ((curled - task.sim["hand"].joint_positions) / 0.15).clamp(-1, 1)
 
 
 def carry_cup(task, step):

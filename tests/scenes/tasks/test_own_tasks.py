@@ -143,6 +143,32 @@ def test_an_action_that_cannot_work_is_refused(model, kind, words):
         robot_task(model, kind)
 
 
+@pytest.mark.slow
+def test_a_cloud_is_what_the_camera_sees_and_follows_the_material():
+    overhead = pliant.Camera(position=(0, 0, 0.6), look_at=(0, 0, 0), width=96, height=64, fov_deg=15)
+    task = tasks.RollDough(3, sensors="points", camera=overhead, requires_grad=True)
+    dough, shift = task.sim["dough"], torch.zeros(3, device=task.device, requires_grad=True)
+    dough.set_positions(dough.positions - dough.center_of_mass[:, None] + task.constant([0.01, 0, 0.04]) + shift)
+    task.sim["pin"].set_pose(position=[[0.2, 0, 0.11], [-0.02, 0, 0.11], [0, 0, 0.5]])  # aside, over half, over all
+    points = task.observation()["points"]
+    whole, half, none = points.detach() - task.constant([0.01, 0, 0.04]).float()
+    assert (torch.cat([whole, half]).norm(dim=1) - 0.04).abs().max() < 0.003 and whole[:, 2].min() > -0.002
+    assert whole[:, :2].mean(0).abs().max() < 0.002 and half[:, 0].min() > -0.003 and not points[2].any()
+    assert torch.autograd.grad(points[0, :, 1].mean(), shift)[0].tolist() == pytest.approx([0, 1, 0], abs=1e-5)
+    inside = tasks.RollDough(sensors="points", observes="particles").observation()["points"][0]
+    assert (inside - inside.mean(0)).norm(dim=1).min() < 0.02
+
+
+@pytest.mark.slow
+def test_a_task_observes_the_scenes_sensors():
+    scene = pliant.Scene.load(Chase.scene_file).to_dict() | {"sensors": {"gyro": {"type": "imu", "attach": "puck"}}}
+    task = Chase(2, scene=pliant.Scene.from_dict(scene), sensors=["gyro"], autoreset=False)
+    observation = task.step(torch.ones(2, 2))[0]
+    assert observation["gyro"].any() and torch.equal(observation["gyro"], task.sim.sense("gyro").float())
+    with pytest.raises(pliant.InputError, match="Did you mean 'gyro'"):
+        Chase(scene=task.sim.scene, sensors=["giro"])
+
+
 def test_distances_between_clouds_equal_scipys():
     a, b = np.random.default_rng(0).random((2, 2, 60, 3)) * 0.05 + 3
     b[1] = a[1] + [0.02, 0, 0]
