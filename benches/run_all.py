@@ -21,6 +21,7 @@ BENCHMARKS = {
     "scaling": "scaling_bench.py",
     "startup": "startup_bench.py",
     "task": "task_bench.py --steps 40",
+    "render": "render_bench.py",
     "linalg": "linalg_bench.py --json",
     "nonbonded": "nonbonded_bench.py --json",
     "elastic_network": "elastic_network_bench.py --json",

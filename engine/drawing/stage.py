@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.description.sensors import Touch
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.painted import Painted, thickened, welded
 from pliant.engine.geometry.shapes import Box, Plane
@@ -50,6 +51,16 @@ class Cloud:
 
 
 @dataclass
+class Pad:
+    """A touch sensor: its pose in a link's frame, and its size along x and y [m]."""
+
+    link: int
+    position: list[float]
+    orientation: list[float]
+    size: list[float]
+
+
+@dataclass
 class Stage:
     """`links` names each pose of a frame. `bounds`, shape (2, 3), is the domain if there is one."""
 
@@ -59,6 +70,7 @@ class Stage:
     bounds: np.ndarray | None = None
     units: tuple[str, str] = ("m", "s")
     entities: list[str] = field(default_factory=list)
+    pads: dict[str, Pad] = field(default_factory=dict)
 
 
 @dataclass
@@ -72,6 +84,7 @@ class Frame:
         contacts: The contact force [N] on each link, and its torque [N m] about the link's origin: (E, links, 6).
         scales: Of each link's shapes, about its origin, shape (E, links). None stands for 1.
         camera_shifts: Added to a camera's `position` and `look_at` [m], shape (E, 2, 3).
+        touch: By pad: the force on each taxel [N], shape (E, m, n, 3).
     """
 
     time: torch.Tensor
@@ -80,6 +93,7 @@ class Frame:
     contacts: torch.Tensor | None = None
     scales: torch.Tensor | None = None
     camera_shifts: torch.Tensor | None = None
+    touch: dict[str, torch.Tensor] = field(default_factory=dict)
 
     def of(self, envs: list[int] | slice) -> "Frame":
         return Frame(**_each(vars(self), lambda x: x[envs]))
@@ -110,6 +124,10 @@ def stage_of(assembly: Assembly, entities: dict[str, Any]) -> Stage:
             stage.surfaces.append(replace(surface, entity=numbers[name], **own))  # type: ignore[arg-type]
     for name, carrier in assembly.carriers.items():
         stage.links[carrier.index] = name
+    for name, sensor in assembly.sensors.items():
+        if isinstance(sensor.spec, Touch):
+            pose = sensor.site.position.tolist(), sensor.site.orientation.tolist()
+            stage.pads[name] = Pad(sensor.site.part.index, *pose, list(sensor.spec.size))
     colors = itertools.cycle(_PALETTE)
     for name in entities:
         if hasattr(type(entities[name]), "positions"):

@@ -165,6 +165,7 @@ class Recorder:
         sim, readings = self._sim, {"failed": self._sim.failed}
         if (reactions := sim._link_reactions()) is not None:
             readings["links/contact"] = reactions
+        readings |= {f"sensors/{recording.key_for(name)}": sim.sense(name) for name in sim.sensor_names}
         for name in sim:
             for key in ("joint_positions", "joint_velocities") if hasattr(sim[name], "joint_names") else ():
                 readings[f"robots/{recording.key_for(name)}/{key}"] = getattr(sim[name], key)

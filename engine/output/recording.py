@@ -134,8 +134,9 @@ class Recording:
                 self._open()
             groups = {name: self._file[f"particles/{key_for(name)}"] for name in self.stage.clouds}
             particles = {name: {key: read(group[key]) for key in group} for name, group in groups.items()}
+            touch = {name: read(self._file[f"sensors/{key_for(name)}"]) for name in self.stage.pads}
             more = {key: read(self._file[path]) for key, path in _OPTIONAL.items() if path in self._file}
-            return Frame(read(self.times), read(self._file["links/poses"]), particles, **more)
+            return Frame(read(self.times), read(self._file["links/poses"]), particles, **more, touch=touch)
 
     def _open(self) -> None:
         self._size = os.fstat(self._source.fileno()).st_size

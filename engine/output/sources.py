@@ -56,8 +56,8 @@ class Live:
                 sim.step(min(self._every, sim.scene.steps - (self._index - 1) * self._every))
             if self._index % self._stride == 0 and self._index not in self._states:
                 self._states[self._index] = sim.save()
-        contacts = sim._link_reactions()
-        return replace(sim._frame(fields), contacts=None if contacts is None else contacts.detach()).of([env])
+        touch = {name: sim.sense(name) for name in self.stage.pads}
+        return replace(sim._frame(fields), contacts=sim._link_reactions(), touch=touch).of([env])
 
     def _start(self, index: int) -> int:
         """The latest frame at hand from which to step there."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant.engine.drawing.stage import Cloud, Stage, Surface
+from pliant.engine.drawing.stage import Cloud, Pad, Stage, Surface
 from pliant.engine.surfaces.binding import Skin
 from pliant.engine.surfaces.looks import Look
 
@@ -16,9 +16,10 @@ _LOOK_KEYS = ("kind", "step", "is_exact")
 def write_stage(file: Any, stage: Stage, key_for: Callable[[str], str]) -> None:
     clouds = {name: {"radius": cloud.radius, "color": cloud.color} for name, cloud in stage.clouds.items()}
     surfaces = [{"link": s.link, "color": s.color, "endless": s.endless} for s in stage.surfaces]
+    pads = {name: vars(pad) for name, pad in stage.pads.items()}
     bounds = None if stage.bounds is None else stage.bounds.tolist()
     plain = {"links": stage.links, "surfaces": surfaces, "clouds": clouds, "bounds": bounds, "units": stage.units}
-    file["stage"] = json.dumps(plain | {"entities": stage.entities})
+    file["stage"] = json.dumps(plain | {"entities": stage.entities, "pads": pads})
     for index, surface in enumerate(stage.surfaces):
         _write_arrays(file, f"surfaces/{index}", surface).attrs["entity"] = surface.entity
     for name, cloud in stage.clouds.items():
@@ -33,6 +34,7 @@ def read_stage(file: Any, key_for: Callable[[str], str]) -> Stage:
     plain = json.loads(file["stage"][()])
     stage = Stage(plain["links"], bounds=plain["bounds"] and np.array(plain["bounds"]), units=tuple(plain["units"]))
     stage.entities = plain.get("entities", [])
+    stage.pads = {name: Pad(**pad) for name, pad in plain.get("pads", {}).items()}
     for index, rest in enumerate(plain["surfaces"]):
         group = file[f"surfaces/{index}"]
         stage.surfaces.append(Surface(**_arrays(group), **rest, entity=int(group.attrs.get("entity", -1))))

@@ -24,6 +24,7 @@ __all__ = ["Live", "Replay", "Source", "Viewer"]
 
 HOST = "127.0.0.1"
 _NOTICE_SECONDS = 20
+_MOST_MAPS = 6  # in the panel; the scene shows every pad
 # On a narrow screen viser lays its panel over the scene. This puts it below.
 _NARROW = """@media (max-width: 36em) {
   .mantine-Paper-root[style*="position: fixed"] { width: 100% !important; height: 36% !important; }
@@ -112,6 +113,10 @@ class Viewer:
         self._forces = gui.add_checkbox("Contact forces", False, visible=first.contacts is not None)
         self._largest = gui.add_text("Longest arrow", "", disabled=True, visible=False)
         self._visible = {name: gui.add_checkbox(name, True) for name in source.stage.clouds}
+        self._maps = {
+            name: (gui.add_text(name, "", disabled=True), gui.add_image(np.zeros((1, 1, 3), np.uint8), format="png"))
+            for name in list(source.stage.pads)[:_MOST_MAPS]
+        }
 
     def _choice(self) -> _Choice:
         number = self._within(self._index, self._source.n_frames, "frame")
@@ -145,3 +150,6 @@ class Viewer:
             self._time.value = f"{float(frame.time[0]):.6g} {stage.units[1]}"
             self._scale.value, self._scale.visible = painter.scale(), color_by != "body"
             self._largest.value, self._largest.visible = f"{overlays.largest_force(frame):.3g} N", choice.forces
+        for name, (text, picture) in self._maps.items():
+            text.value = f"{float(frame.touch[name].norm(dim=3).max()):.3g} N on the reddest taxel"
+            picture.image = overlays.touch_map(stage, frame, name)

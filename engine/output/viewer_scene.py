@@ -86,7 +86,8 @@ class ViewerScene:
         for layer, names in ((self._wet, wet), (self._soft, [name for name in meshes if name not in wet])):
             parts = [[x.cpu().numpy() for x in (meshes[n].points, meshes[n].colors, meshes[n].faces)] for n in names]
             layers[layer] = _shown(parts, _SOFT_SHADES)
-        layers[self._marks] = _shown(overlays.arrows(frame, 0.8 * self._size) if forces else [], 8)
+        arrows = overlays.arrows(frame, 0.8 * self._size) if forces else []
+        layers[self._marks] = _shown(arrows + overlays.taxels(self._stage, frame), 8)
         clouds = {name: self._bodies.points(name, frame, colors, MAX_POINTS) for name in self._clouds}
 
         def send() -> None:

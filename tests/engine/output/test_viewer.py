@@ -11,16 +11,20 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
-from tap_scene import FIXTURES, tap
+from scenery import box, rigid, scene, soft
+from tap_scene import FIXTURES, TAP, tap
 from websockets.sync.client import connect
 
 import pliant
 from pliant.commands.view import view
-from pliant.engine.output.viewer import Live, Viewer
+from pliant.engine.output import sources
+from pliant.engine.output.viewer import Live, Replay, Viewer
 
 NAME = "<img src=x onerror=\"document.title='run'\"> a/*b*"
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -67,8 +71,51 @@ def page(url, profile):
             yield send
 
 
+def viewing(source, device, *options):
+    command = [sys.executable, "-m", "pliant", "view", source, "--port=0", f"--device={device}", *options]
+    return running(command, stdout=subprocess.PIPE, text=True)
+
+
+def evaluate(send, expression):
+    return send("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+
+
+def text_of(send):
+    return evaluate(send, "document.body?.innerText") or ""
+
+
+def screenshot(send):
+    return np.array(
+        Image.open(io.BytesIO(base64.b64decode(send("Page.captureScreenshot")["data"]))).convert("RGB"), int
+    )
+
+
+def where_is(pixels, channel):
+    """A mask of those that are clearly red, green or blue."""
+    return pixels[..., channel] - np.sort(pixels)[..., 1] > 60
+
+
+def field(label):
+    """The input beside a label, in JavaScript."""
+    found = f"[...document.querySelectorAll('label')].find(x => x.innerText == '{label}')"
+    row = f"(e => {{ while (!e.querySelector('input')) e = e.parentElement; return e }})({found})"
+    return f"{row}.querySelector('input:not([type=hidden])')"
+
+
+def turns(viewer, count=1):
+    viewer.play(1000, iter([False] * count + [True]).__next__)
+
+
+def drawn(layer):
+    """The vertices that a layer of the viewer has sent."""
+    return np.concatenate([node.vertices for node in layer._nodes])
+
+
+in_browser = pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+@in_browser
 @pytest.mark.parametrize("recorded", [True, False])
 def test_the_browser_shows_the_bodies_moving_and_names_stay_text(tmp_path, device, recorded):
     scene = tap().to_dict()
@@ -82,33 +129,150 @@ def test_the_browser_shows_the_bodies_moving_and_names_stay_text(tmp_path, devic
             for _ in range(5):
                 sim.step(6)
                 recorder.capture()
-    command = [sys.executable, "-m", "pliant", "view", source, "--port=0", "--fps=2", f"--device={device}"]
-    with running(command, stdout=subprocess.PIPE, text=True) as server:
+    with viewing(source, device, "--fps=2") as server:
         url = server.stdout.readline().strip()
         assert url.startswith("http://127.0.0.1:")
         if (table := Path("/proc/net/tcp")).exists():
             assert f"0100007F:{int(url.rpartition(':')[2]):04X} 00000000:0000 0A" in table.read_text()
         with page(url, tmp_path / "profile") as send:
 
-            def evaluate(expression):
-                return send("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
-
             def shows_every_body():
-                picture = Image.open(io.BytesIO(base64.b64decode(send("Page.captureScreenshot")["data"])))
-                picture.save(tmp_path / "page.png")
-                pixels = np.array(picture.convert("RGB"), dtype=int)[:, 330:750]  # between the panels
-                return all((pixels[..., k] - np.sort(pixels)[..., 1] > 60).sum() > 20 for k in range(3))
+                pixels = screenshot(send)[:, 330:750]  # between the panels
+                return all(where_is(pixels, k).sum() > 20 for k in range(3))
 
-            def time_shown():
-                return evaluate("[...document.querySelectorAll('input')].find(x => / s$/.test(x.value))?.value")
-
-            wait_for(lambda: NAME in (evaluate("document.body?.innerText") or ""))
-            first = wait_for(time_shown)
-            wait_for(lambda: time_shown() != first)
+            wait_for(lambda: NAME in text_of(send))
+            first = wait_for(lambda: evaluate(send, f"{field('Time')}.value"))
+            wait_for(lambda: evaluate(send, f"{field('Time')}.value") != first)
             wait_for(shows_every_body)
-            assert evaluate("document.title") != "run" and evaluate("document.querySelector('img[src=x]') === null")
+            assert evaluate(send, "document.title") == f"{source.name} · pliant" and source.name in text_of(send)
+            assert evaluate(send, "document.querySelector('img[src=x]') === null")
         server.send_signal(signal.SIGINT)
         assert server.wait(30) == 0
+
+
+@pytest.fixture
+def hopping(tmp_path):
+    """A recording in which a red body and the green block under it jump along x together, in two environments."""
+    entities = {"top": soft(box(0.03), [0, 0, 0.05], color=[1, 0, 0]), "block": rigid(box(0.03), color=[0, 1, 0])}
+    sim = scene(entities, camera={"position": [0, -0.9, 0.1], "look_at": [0, 0, 0.04]}).build(2)
+    with pliant.Recorder(sim, path := tmp_path / "hop.h5") as recorder:
+        for x in (-0.08, 0.04, -0.04, 0.08, 0):
+            sim["top"].set_positions(
+                sim["top"].positions
+                - sim["top"].center_of_mass[:, None]
+                + torch.tensor([x, 0, 0.05], device=sim.device)
+            )
+            sim["block"].set_pose([x, 0, 0.018])
+            recorder.capture()
+    return path
+
+
+@pytest.mark.slow
+@in_browser
+def test_the_browser_draws_frames_whole_answers_wrong_numbers_and_fits_a_phone(tmp_path, device, hopping):
+    with viewing(hopping, device, "--fps=30") as server, page(server.stdout.readline().strip(), tmp_path / "p") as send:
+        wait_for(lambda: "Playing" in text_of(send) and where_is(screenshot(send)[:, 330:750], 0).any())
+        places = []
+        for _ in range(10):
+            pixels = screenshot(send)[:, 330:750]
+            places.append([where_is(pixels, k).nonzero()[1].mean() for k in (0, 1)])
+        assert np.abs(np.diff(places)).max() < 5 and np.ptp(places) > 50
+        evaluate(send, f"{field('Playing')}.click()")
+        for label, typed, nearest in (("Frame", -1, 0), ("Frame", 999, 4), ("Environment", 7, 1)):
+            evaluate(send, f"{field(label)}.focus(); {field(label)}.select()")
+            send("Input.insertText", text=str(typed))
+            wait_for(lambda: f"no {label.lower()} {typed}" in text_of(send))  # noqa: B023
+            evaluate(send, f"{field(label)}.blur()")
+            wait_for(lambda: evaluate(send, f"{field(label)}.value") == str(nearest))  # noqa: B023
+        send("Emulation.setDeviceMetricsOverride", width=390, height=760, deviceScaleFactor=1, mobile=False)
+        scene_ends = "document.querySelector('canvas[data-engine]').getBoundingClientRect().bottom"
+        wait_for(
+            lambda: (
+                400 < evaluate(send, scene_ends) < evaluate(send, f"{field('Playing')}.getBoundingClientRect().top")
+            ),
+            30,
+        )
+        assert server.poll() is None
+
+
+@pytest.mark.parametrize(
+    ("control", "typed", "nearest"), [("_index", -1, 0), ("_index", 1e9, 4), ("_env", 2, 1), ("_env", 0.4, 0)]
+)
+def test_a_frame_or_an_environment_that_does_not_exist_is_clamped_visibly(hopping, control, typed, nearest):
+    with pliant.Recording(hopping) as recording, closing(Viewer(Replay(recording), pliant.Camera(), port=0)) as viewer:
+        viewer._playing.value, getattr(viewer, control)._impl.value = False, typed  # as the browser sets it
+        turns(viewer)
+        assert getattr(viewer, control).value == nearest and viewer._notice.visible
+        assert f"{typed}: they run from 0 to" in viewer._notice.content
+        assert drawn(viewer._scene._soft).mean(0)[0] == pytest.approx(0 if typed == 1e9 else -0.08, abs=1e-4)
+
+
+@pytest.mark.parametrize("kept_bytes", [2**28, 20_000])
+def test_a_live_scene_nears_a_far_frame_by_single_frames_and_steps_back_into_the_same_run(monkeypatch, kept_bytes):
+    monkeypatch.setattr(sources, "_KEPT_BYTES", kept_bytes)
+    sim = tap(randomize={"dough": {"position": [[0.02, -0.01, 0.01], [0.03, 0.01, 0.014]]}}).build(2)
+    with closing(Viewer(Live(sim, every=3), pliant.Camera(), port=0)) as viewer:
+        viewer._playing.value, viewer._index.value, seen = False, 10, [drawn(viewer._scene._soft)]
+        for number in range(1, 11):
+            turns(viewer)
+            seen.append(drawn(viewer._scene._soft))
+            assert viewer._time.value == f"{0.015 * number:.6g} s"
+        for viewer._index.value in (7, 0, 4):
+            turns(viewer, 10)
+            assert np.array_equal(drawn(viewer._scene._soft), seen[viewer._index.value])
+
+
+def test_the_first_view_takes_in_the_whole_arm():
+    sim = pliant.scenes.load("grasp").build()
+    with closing(Viewer(Live(sim, every=8), sim.scene.camera, port=0)) as viewer:
+        start = viewer._server.initial_camera
+        rays, axis = drawn(viewer._scene._rigid) - start.position, start.look_at - start.position
+        angles = np.arccos(rays @ axis / np.linalg.norm(rays, axis=1) / np.linalg.norm(axis))
+        assert start.fov / 4 < angles.max() < start.fov / 2
+
+
+@pytest.mark.slow
+def test_atoms_are_not_offered_a_stress():
+    live = Live(pliant.scenes.load("silicon").build(), every=1)
+    with closing(Viewer(live, pliant.Camera(color_by="stress"), port=0)) as viewer:
+        assert viewer._color_by.options == ("body", "speed") and not viewer._scale.visible and viewer._notice.visible
+
+
+@pytest.mark.slow
+def test_contact_forces_and_touch_are_shown_live_and_from_a_recording(tmp_path):
+    pad = {"type": "touch", "attach": "paddle", "position": [0, 0, -0.01], "orientation": [0, 1, 0, 0]}
+    sim = tap(sensors={"pad": pad | {"size": [0.02, 0.03], "resolution": [4, 6]}}).build()
+    sim.step(15)
+    with pliant.Recorder(sim, tmp_path / "a.h5") as recorder:
+        recorder.capture()
+    force, underside = float(sim["paddle"].contact_force().norm()), float(sim["paddle"].position[0, 2]) - 0.01
+    with pliant.Recording(tmp_path / "a.h5") as recording:
+        for source in (Replay(recording), Live(sim, every=3)):
+            with closing(Viewer(source, pliant.Camera(), port=0)) as viewer:
+                assert drawn(viewer._scene._marks).mean(0) == pytest.approx([0.025, 0, underside], abs=2e-3)
+                assert (
+                    viewer._maps["pad"][1].image.shape == (240, 160, 3)
+                    and viewer._maps["pad"][1].image[..., 0].max() > 230
+                )
+                viewer._playing.value, viewer._forces.value = False, True
+                turns(viewer)
+                assert viewer._largest.value == f"{force:.3g} N" and drawn(viewer._scene._marks)[:, 2].max() > 0.07
+
+
+@pytest.mark.gpu
+def test_the_viewer_plays_on_cuda_live_and_from_a_recording(hopping):
+    with pliant.Recording(hopping) as recording:
+        for source in (Live(tap().build(2), every=8), Replay(recording)):
+            with closing(Viewer(source, pliant.Camera(color_by="stress"), port=0)) as viewer:
+                first, viewer._forces.value, viewer._env.value = drawn(viewer._scene._rigid), True, 1
+                turns(viewer, 4)
+                assert len(drawn(viewer._scene._soft)) > 50 and not np.array_equal(first, drawn(viewer._scene._rigid))
+    for source in (TAP, hopping):
+        with viewing(source, "cuda") as server:
+            assert b"<html" in build_opener(ProxyHandler({})).open(server.stdout.readline().strip(), timeout=30).read()
+            time.sleep(2)
+            server.send_signal(signal.SIGINT)
+            assert server.wait(30) == 0
 
 
 def test_a_live_scene_steps_to_the_frame_asked_for_and_starts_again():
