@@ -9,9 +9,10 @@ import torch
 
 from pliant.engine.assembly.assemble import check_start, model_of
 from pliant.engine.assembly.assembly import Assembly
-from pliant.engine.description import entities
+from pliant.engine.description import cloth, entities
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.cloth import Cable, Cloth
 from pliant.engine.entities.rigid_bodies import RigidBody
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import Emitter, SoftBody
@@ -24,6 +25,7 @@ from pliant.engine.states.saving import Saver
 from pliant.engine.states.state import State
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, Values, check_finite
+from pliant.solvers.cloth.substeps import LONGEST
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
@@ -85,6 +87,7 @@ class BodySimulation(Simulation):
         return super().info() | {
             "schedule": batch.stepper.schedule.name,
             "n_particles": sum(body.capacity for body in model.bodies),
+            **({"n_vertices": counts["vertices"]} if model.pieces else {}),
             "grid_nodes": model.world.nodes.tolist() if model.bodies else None,
             "velocity_fields": counts["fields"],
             "thin_walls": features.thin_walls,
@@ -164,6 +167,9 @@ class BodySimulation(Simulation):
             if isinstance(entity, entities.Soft | entities.Emitter):
                 kind = SoftBody if isinstance(entity, entities.Soft) else Emitter
                 yield name, kind(name, batch, assembly.bodies[name].index, entity.material)
+            elif isinstance(entity, cloth.ThinBody):
+                thin = Cloth if isinstance(entity, cloth.Cloth) else Cable
+                yield name, thin(name, batch, assembly.pieces[name], entity.material)
             elif isinstance(entity, entities.Rigid):
                 yield name, RigidBody(name, batch, assembly.mechanisms[name], assembly.owners[name])
             elif isinstance(entity, entities.Robot):
@@ -175,6 +181,7 @@ class BodySimulation(Simulation):
             e.material for e in self.scene.entities.values() if isinstance(e, entities.Soft | entities.Emitter)
         ]
         needed = [domain.substeps_for(material, self.scene.dt / MARGIN) for material in materials if domain]
+        needed += [math.ceil(self.scene.dt / LONGEST - 1e-4)] * bool(self._assembly.pieces)
         return min(max(needed, default=1), MAX_SUBSTEPS)
 
     def _place_robots(self) -> None:

@@ -1,5 +1,6 @@
 """Constitutive laws. A new one is a file, and a line here."""
 
+from pliant.materials.cloth import Fabric, Rod
 from pliant.materials.corotated import Corotated
 from pliant.materials.deformation import Deformation
 from pliant.materials.liquid import Liquid
@@ -17,11 +18,13 @@ __all__ = [
     "Corotated",
     "Deformation",
     "Elastic",
+    "Fabric",
     "Liquid",
     "Material",
     "Muscle",
     "MuscleGroup",
     "NeoHookean",
+    "Rod",
     "Sand",
     "Snow",
     "VonMises",

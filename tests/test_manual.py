@@ -15,6 +15,7 @@ from pliant import cli, specs
 from pliant.engine.description import yaml_file
 
 ROOT = Path(__file__).parents[1]
+KEY_PAGES = ("docs/scenes.md", "docs/sensors.md", "docs/cloth.md")
 ARCHITECTURE = "docs/architecture.md"
 
 
@@ -86,7 +87,7 @@ def test_the_files_that_the_manual_names_exist():
 
 
 def test_the_scenes_in_the_manual_are_valid():
-    examples = blocks("docs/scenes.md", "yaml") + blocks("docs/sensors.md", "yaml") + blocks("docs/tutorial.md", "yaml")
+    examples = [block for page in (*KEY_PAGES, "docs/tutorial.md") for block in blocks(page, "yaml")]
     assert len(examples) > 3
     for example in examples:
         pliant.Scene.from_dict(yaml_file.parse(example, "example")[0], pliant.scenes.path("grasp").parent)
@@ -95,7 +96,7 @@ def test_the_scenes_in_the_manual_are_valid():
 def test_every_key_built_in_scene_and_option_is_in_the_manual():
     kinds = [pliant.Scene, *(getattr(specs, name) for name in specs.__all__ if name not in ("Atoms", "Ranges"))]
     wanted = {key for kind in kinds for key in kind.model_fields} | set(pliant.scenes.names())
-    assert not wanted - set(re.findall(r"`(\w+)`", text_of("docs/scenes.md") + text_of("docs/sensors.md")))
+    assert not wanted - set(re.findall(r"`(\w+)`", " ".join(map(text_of, KEY_PAGES))))
     commands = typer.main.get_command(cli.app).commands
     options = {word for name in ("run", "view", "check", "info") for p in commands[name].params for word in p.opts}
     wanted = {option for option in options if option.startswith("--")} | set(commands)

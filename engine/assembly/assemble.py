@@ -6,6 +6,7 @@ import numpy as np
 
 from pliant.engine.assembly import atoms, contact, obstacles, overlaps, range_checks, rigid, script_checks, soft
 from pliant.engine.assembly.assembly import Assembly, Start
+from pliant.engine.assembly.cloth import pieces
 from pliant.engine.assembly.sensors import add_sensors
 from pliant.engine.description.atoms import has_atoms
 from pliant.engine.description.scene import SceneDescription
@@ -27,6 +28,7 @@ def model_of(assembly: Assembly) -> tuple[Model, Start]:
     model = replace(assembly.model, bodies=[], muscles=[], muscle_of={}, pin_of={}, shapes=[], voxels=[])
     start = Start({"q": assembly.q, "qd": assembly.qd, "act": assembly.act, "used": []})
     soft.add_particles(assembly, model, start)
+    pieces.add_pieces(assembly, model, start)
     obstacles.add_shapes(assembly, model)
     model.hulls, model.contact = contact.hulls_of(assembly)
     return model, start
@@ -42,6 +44,7 @@ def _assemble(scene: SceneDescription) -> Assembly:
     assembly = Assembly(scene, Model(World(scene.dt, substeps, np.array(scene.gravity))))
     rigid.add_mechanisms(assembly)
     soft.plan_bodies(assembly)
+    pieces.plan_pieces(assembly)
     obstacles.list_obstacles(assembly)
     contact.choose_pairs(assembly)
     add_sensors(assembly)

@@ -15,7 +15,8 @@ from pliant.engine.description.sensors import Sensor
 from pliant.engine.geometry.heightfields import read_heightfield
 from pliant.engine.geometry.mesh_shapes import read_shape
 from pliant.engine.geometry.meshes import MeshSolid
-from pliant.engine.geometry.shapes import Heightfield, Mesh, Plane, Solid
+from pliant.engine.geometry.scans import read_scan
+from pliant.engine.geometry.shapes import Heightfield, Mesh, Plane, Points, Solid
 from pliant.engine.mechanisms.parts import Collider, Mechanism, Part, Site, rotation
 from pliant.solvers.model.model import Model
 from pliant.solvers.model.records import Body, Owner, Surface
@@ -42,6 +43,16 @@ class PlannedBody:
     count: int = 0
     collider: Any = None
     sample: Sample | None = None
+
+
+@dataclass
+class PlannedPiece:
+    """A cloth or a cable: its vertices in its own frame, its triangles or segments, and its `pins.Region`s."""
+
+    index: int
+    local: np.ndarray
+    faces: np.ndarray
+    pins: list[Any]
 
 
 @dataclass
@@ -74,6 +85,7 @@ class Start:
 
     state: dict[str, list[float]]
     particles: list[dict[str, Any]] = field(default_factory=list)
+    cloth: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass
@@ -89,6 +101,7 @@ class Assembly:
     carriers: dict[str, Part] = field(default_factory=dict)  # the links that stand for sites
     owners: dict[str, int] = field(default_factory=dict)
     bodies: dict[str, PlannedBody] = field(default_factory=dict)
+    pieces: dict[str, PlannedPiece] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
     hulls: list[tuple[Part, Collider]] = field(default_factory=list)
     hull_pairs: list[list[int]] = field(default_factory=list)
@@ -122,18 +135,27 @@ class Assembly:
             with self.at(*place, "heights" if shape.path is None else "path"):
                 solid = read_heightfield(shape, self.scene.folder)
             return Collider(solid, solid.offset, concave=True)
+        if isinstance(shape, Points):
+            with self.at(*place, "positions" if shape.path is None else "path"):
+                scan = read_scan(shape, self.scene.folder)
+            self._check_units(scan, shape.scale, place)
+            is_centered = shape.path is not None if shape.centered is None else shape.centered
+            return Collider(scan, np.zeros(3) if is_centered else scan.offset)
         if not isinstance(shape, Mesh):
             assert isinstance(shape, Solid | Plane)
             return Collider(shape)
         with self.at(*place, "path"):
             mesh = read_shape(shape, self.scene.folder)
             solid = MeshSolid(mesh.vertices, mesh.faces, shape.thickness)
-        if shape.scale is None and (size := 2 * solid.half_extents().max()) > _SUSPICIOUS_SIZE:
+        self._check_units(solid, shape.scale, place)
+        return Collider(solid, np.zeros(3) if shape.centered else solid.offset, concave=not shape.convex)
+
+    def _check_units(self, solid: Solid, scale: object, place: Place) -> None:
+        if scale is None and (size := 2 * solid.half_extents().max()) > _SUSPICIOUS_SIZE:
             message = (
                 f"the mesh is {size:.3g} m across, so it is probably in millimetres. Add `scale: 0.001`, or `scale: 1`."
             )
             raise self.error(place, message)
-        return Collider(solid, np.zeros(3) if shape.centered else solid.offset, concave=not shape.convex)
 
     def part(self, name: str, *place: str | int) -> Any:
         """The part that "body", "robot.link" or "robot.site" names."""

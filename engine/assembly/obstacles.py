@@ -19,10 +19,10 @@ _THIN = 2.0  # cells
 
 def list_obstacles(assembly: Assembly) -> None:
     scene, obstacles = assembly.scene, assembly.obstacles
-    if not assembly.bodies:
+    if not (assembly.bodies or assembly.pieces):
         return
-    assert scene.domain is not None
-    for index, face in enumerate(entities.FACES):
+    for index, face in enumerate(entities.FACES if scene.domain else ()):
+        assert scene.domain is not None
         inward = np.eye(3)[index // 2] * (-1) ** index
         turn = np.array([0.0, 1, 0, 0]) if face == "z+" else np.array([1 + inward[2], -inward[1], inward[0], 0])
         corner = np.array((scene.domain.lower, scene.domain.upper)[index % 2])
@@ -46,16 +46,18 @@ def list_obstacles(assembly: Assembly) -> None:
 def add_shapes(assembly: Assembly, model: Model) -> None:
     """Follows the particles, whose size sets how finely a mesh is sampled."""
     cell, sampled = model.world.cell_size, dict[int, Shape]()
+    radii = [body.radius for body in model.bodies] + [piece.spacing / 4 for piece in model.pieces]
     for obstacle in assembly.obstacles:
         collider, surface, geometry = obstacle.collider, obstacle.surface, obstacle.collider.geometry
         shape = Shape(obstacle.link, geometry.form)
         if not isinstance(geometry, Plane):
             shape.size = geometry.half_extents()
-            if surface == Surface.SOLID and geometry.wall_thickness() < _THIN * cell and np.sort(shape.size)[1] > cell:
+            is_thin = geometry.wall_thickness() < _THIN * cell and np.sort(shape.size)[1] > cell
+            if surface == Surface.SOLID and is_thin and model.bodies:
                 shape.wall = geometry.wall_thickness() / 2
         if isinstance(geometry, MeshSolid):
             if id(geometry) not in sampled:
-                voxels, shape.voxel_size = signed_distances(geometry, cell, min(b.radius for b in model.bodies))
+                voxels, shape.voxel_size = signed_distances(geometry, cell, min(radii))
                 shape.voxel_start, shape.voxel_counts = sum(v.size for v in model.voxels), np.array(voxels.shape)
                 model.voxels.append(voxels)
             shape = sampled.setdefault(id(geometry), shape)

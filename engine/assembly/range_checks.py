@@ -9,9 +9,13 @@ from scipy.spatial.transform import Rotation
 from pliant._errors import suggest
 from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.description import entities
+from pliant.engine.description.cloth import ThinBody
 from pliant.engine.description.ranges import Ranges, VectorRange
 from pliant.engine.mechanisms.parts import rotation
+from pliant.materials import Material
 from pliant.solvers.model.records import MAX_SUBSTEPS, UNLIMITED, Joint
+
+_Deformable = entities.Soft | entities.Emitter | ThinBody
 
 
 def check_ranges(assembly: Assembly) -> None:
@@ -30,14 +34,14 @@ def check_ranges(assembly: Assembly) -> None:
         if ranges.mass and ranges.mass.low <= 0:
             raise assembly.error(("randomize", name, "mass"), "should be above 0.")
         _check_joints(assembly, name, ranges)
-        if isinstance(spec, entities.Soft | entities.Emitter):
+        if isinstance(spec, _Deformable):
             _check_material(assembly, name, spec, ranges)
             _check_inside(assembly, name, spec, ranges)
 
 
 def _drawable(assembly: Assembly, name: str) -> list[str]:
     spec, pose = assembly.scene.entities[name], ["position", "rotation_deg"]
-    if isinstance(spec, entities.Soft):
+    if isinstance(spec, entities.Soft | ThinBody):
         return ["material", "velocity", *pose]
     if isinstance(spec, entities.Emitter):
         return ["material", "position"]
@@ -64,9 +68,8 @@ def _check_joints(assembly: Assembly, name: str, ranges: Ranges) -> None:
             raise assembly.error(place, f"passes the joint's limits, {lower:g} to {upper:g}. Narrow it.")
 
 
-def _check_material(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
+def _check_material(assembly: Assembly, name: str, spec: _Deformable, ranges: Ranges) -> None:
     scene, law, place = assembly.scene, type(spec.material), ("randomize", name, "material")
-    assert scene.domain is not None
     for key in ranges.material:
         if key not in law.parameters():
             raise assembly.error((*place, key), f"no such parameter. {suggest(key, law.parameters())}")
@@ -74,26 +77,32 @@ def _check_material(assembly: Assembly, name: str, spec: entities.Soft | entitie
         with assembly.at(*place):
             values: dict[str, Any] = dict(zip(ranges.material, corner, strict=True))
             material = law(**dict(spec.material) | values)
-        needed = scene.domain.substeps_for(material, scene.dt)
+        needed = scene.domain.substeps_for(material, scene.dt) if scene.domain and isinstance(material, Material) else 0
         if needed > (assembly.model.world.substeps or MAX_SUBSTEPS):
             fix = "Use that many, or `substeps: auto`." if needed <= MAX_SUBSTEPS else "Narrow the ranges."
             raise assembly.error(place, f"needs {needed:,} substeps at its stiffest. {fix}")
 
 
-def _check_inside(assembly: Assembly, name: str, spec: entities.Soft | entities.Emitter, ranges: Ranges) -> None:
+def _reach(assembly: Assembly, name: str, directions: np.ndarray) -> np.ndarray:
+    """How far a body extends from its entity's origin, along each of some unit vectors of its own frame."""
+    if name in assembly.pieces:
+        return np.array([(assembly.pieces[name].local @ direction).max() for direction in directions])
+    collider = assembly.bodies[name].collider
+    return np.asarray(directions @ collider.position + collider.geometry.reach(directions))
+
+
+def _check_inside(assembly: Assembly, name: str, spec: _Deformable, ranges: Ranges) -> None:
     domain = assembly.scene.domain
-    assert domain is not None
-    if not (ranges.position or ranges.rotation_deg) or getattr(spec, "attach", None):
+    if domain is None or not (ranges.position or ranges.rotation_deg) or getattr(spec, "attach", None):
         return
     lower, upper = np.array([ranges.position.low, ranges.position.high] if ranges.position else [spec.position] * 2)
-    if isinstance(spec, entities.Soft):
-        collider = assembly.bodies[name].collider
+    if not isinstance(spec, entities.Emitter):
         turns = ranges.rotation_deg or VectorRange(low=(0, 0, 0), high=(0, 0, 0))
         angles = [np.unique(np.linspace(a, min(b, a + 360), 13)) for a, b in zip(turns.low, turns.high, strict=True)]
         turned = Rotation.from_euler("xyz", list(itertools.product(*angles)), degrees=True) * rotation(spec.orientation)
-        axes, reach = turned.as_matrix().reshape(-1, 3), collider.geometry.reach
-        lower = lower + (axes @ collider.position - reach(-axes)).reshape(-1, 3).min(0)
-        upper = upper + (axes @ collider.position + reach(axes)).reshape(-1, 3).max(0)
+        axes = turned.as_matrix().reshape(-1, 3)
+        lower = lower - _reach(assembly, name, -axes).reshape(-1, 3).max(0)
+        upper = upper + _reach(assembly, name, axes).reshape(-1, 3).max(0)
     excess = np.maximum(domain.lower - lower, upper - domain.upper)
     if excess.max() > 1e-4 * domain.cell_size:
         axis = int(excess.argmax())

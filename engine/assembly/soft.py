@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from pliant.engine.assembly.assembly import Assembly, PlannedBody, Sample, Start, placed
+from pliant.engine.assembly.pins import pin_regions
 from pliant.engine.description import entities
 from pliant.engine.geometry.meshes import MeshSolid
+from pliant.engine.geometry.scans import Scan
 from pliant.engine.geometry.shapes import Plane, Solid, fill, lattice_counts
 from pliant.engine.mechanisms.parts import Collider, rotation
 from pliant.materials import Liquid, Material, evaluate
@@ -34,7 +36,7 @@ def plan_bodies(assembly: Assembly) -> None:
     if len(softs) > MAX_BODIES:
         raise assembly.error(("entities",), f"have {len(softs)} soft bodies, past the limit of {MAX_BODIES}.")
     assert scene.domain is not None
-    _lay_grid(model.world, scene.domain)
+    lay_grid(model.world, scene.domain)
     model.laws = sorted({law_of(entity.material) for entity in softs.values()}, key=lambda law: law.key)
     width, cell = max(len(law.kind.parameters()) for law in model.laws), model.world.cell_size
     fields: dict[str | None, int] = {}
@@ -93,7 +95,7 @@ def _try_law(material: Material) -> None:
             evaluate(material, _SHEARED)
 
 
-def _lay_grid(world: World, domain: entities.Domain) -> None:
+def lay_grid(world: World, domain: entities.Domain) -> None:
     """A sticky face holds most exactly with nodes on it. So the grid starts from the upper face if only that sticks.
 
     There are enough nodes for the stencil of a particle on any face.
@@ -130,25 +132,29 @@ def _plan_soft(assembly: Assembly, name: str, soft: entities.Soft, plan: Planned
     _check_inside(assembly, name, soft, solid, plan.collider.position)
     count = lattice_counts(solid, spacing).prod()
     _check_count(assembly, count, "entities", name, "spacing")
-    if count <= _QUICK_POINTS:
+    if count <= _QUICK_POINTS or _keeps_points(assembly, soft, solid):
         plan.sample = _sample(assembly, name, soft, plan)
         plan.count = len(plan.sample.local)
         return
     while (coarse := lattice_counts(solid, spacing).prod()) > _QUICK_POINTS:
         spacing *= 1.1
     plan.count = round(len(_fill(assembly, name, solid, spacing)[0]) * count / coarse)
-    for index in range(len(soft.pins)):
-        _pin(assembly, name, soft, index)
+    pin_regions(assembly, name, soft.pins)
 
 
 def _check_inside(assembly: Assembly, name: str, soft: entities.Soft, solid: Solid, center: np.ndarray) -> None:
-    domain = assembly.model.world
     axes, middle = rotation(soft.orientation).as_matrix(), placed(soft, center)
-    lower, upper = middle - solid.reach(-axes), middle + solid.reach(axes)
+    is_file = isinstance(solid, MeshSolid | Scan)
+    check_span(assembly, name, middle - solid.reach(-axes), middle + solid.reach(axes), is_file)
+
+
+def check_span(assembly: Assembly, name: str, lower: np.ndarray, upper: np.ndarray, is_mesh: bool) -> None:
+    domain = assembly.scene.domain
+    assert domain is not None
     excess = np.maximum(domain.lower - lower, upper - domain.upper)
     if excess.max() > 1e-4 * domain.cell_size:
         axis = int(excess.argmax())
-        in_mm = isinstance(solid, MeshSolid) and (upper - lower).max() > 20 * (domain.upper - domain.lower).max()
+        in_mm = is_mesh and (upper - lower).max() > 20 * np.subtract(domain.upper, domain.lower).max()
         raise assembly.error(
             ("entities", name, "position"),
             f"the body spans {lower[axis]:.4g} to {upper[axis]:.4g} m along {'xyz'[axis]}, outside the domain's "
@@ -166,27 +172,20 @@ def _fill(assembly: Assembly, name: str, solid: Solid, spacing: float) -> tuple[
     return local, step
 
 
+def _keeps_points(assembly: Assembly, soft: entities.Soft, solid: Solid) -> bool:
+    """A scan's points become the particles, if they fill it about as densely as the grid needs."""
+    cell = assembly.model.world.cell_size
+    return isinstance(solid, Scan) and solid.fills and not soft.spacing and cell / 6 < solid.step < 1.05 * cell
+
+
 def _sample(assembly: Assembly, name: str, soft: entities.Soft, plan: PlannedBody) -> Sample:
-    local, step = _fill(assembly, name, plan.collider.geometry, plan.spacing)
-    local = local[initial_order(placed(soft, local) / assembly.model.world.cell_size)] + plan.collider.position
-    sample = Sample(local, step, [])
-    for index, pin in enumerate(soft.pins):
-        link, solid = _pin(assembly, name, soft, index)
-        held = solid.contains((placed(soft, local) - pin.position) @ rotation(pin.orientation).as_matrix())
-        if not held.any():
-            message = "holds no particle. Its position is in the world; move or enlarge it."
-            raise assembly.error(("entities", name, "pins", index), message)
-        sample.pins.append((link, held))
-    return sample
-
-
-def _pin(assembly: Assembly, name: str, soft: entities.Soft, index: int) -> tuple[int, Solid]:
-    pin, place = soft.pins[index], ("entities", name, "pins", index)
-    link = assembly.part(pin.to, *place, "to").index if pin.to else 0
-    solid = _solid(assembly, pin.shape, *place, "shape").geometry
-    if isinstance(solid, MeshSolid | Plane):
-        raise assembly.error((*place, "shape"), "should be a box, sphere, cylinder or capsule.")
-    return link, solid
+    solid = plan.collider.geometry
+    keeps_points = _keeps_points(assembly, soft, solid)
+    local, step = (solid.points, solid.step) if keeps_points else _fill(assembly, name, solid, plan.spacing)
+    order = slice(None) if keeps_points else initial_order(placed(soft, local) / assembly.model.world.cell_size)
+    local = local[order] + plan.collider.position
+    regions = pin_regions(assembly, name, soft.pins)
+    return Sample(local, step, [(region.link, region.check_holds(placed(soft, local))) for region in regions])
 
 
 def _add_muscles(model: Model, entity: entities.Soft | entities.Emitter, body: int, local: np.ndarray) -> None:

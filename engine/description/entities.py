@@ -1,14 +1,15 @@
 """The things in a scene, as scenes describe them. Units are SI; quaternions are w, x, y, z."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, SerializeAsAny, model_validator
 
 from pliant._errors import suggest
 from pliant._schema import AnySlashes, Direction, Either, Quaternion, Spec, Vector, by_type, problem, spelled
-from pliant.engine.geometry.shapes import AnyShape, Plane
+from pliant.engine.geometry.shapes import AnyShape, AnySoftShape, Plane
 from pliant.materials import PRESETS, Material, registry
 
 MAX_CELLS = 2**16  # along one side
@@ -19,23 +20,27 @@ Color = tuple[
 Gain = Annotated[NonNegativeFloat | list[NonNegativeFloat], Either]
 
 
-def _material(value: Any) -> Any:
-    """A preset's name; or a mapping with a `type`, or with a `preset` and values to change."""
+def material_from(kinds: Mapping[str, type[Spec]], presets: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """A validator of a preset's name; or of a mapping with a `type`, or with a `preset` and values to change."""
+    return partial(_material, by_type(kinds, "material", presets), presets)
+
+
+def _material(build: Callable[[Any], Any], presets: Mapping[str, Any], value: Any) -> Any:
     if isinstance(value, str):
         value = {"type": value}
     if isinstance(value, Mapping):
         key = "preset" if "preset" in value else "type"
-        if preset := spelled(value.get(key), PRESETS):
+        if preset := spelled(value.get(key), presets):
             changes = {name: item for name, item in value.items() if name != key}
-            material = by_type(registry, "material", PRESETS)(PRESETS[preset] | changes)
+            material = build(presets[preset] | changes)
             material._changes.value = set(changes)
             return material
         if key == "preset":
-            raise problem(f"unknown preset {value[key]!r:.40}. {suggest(value[key], PRESETS)}", key)
-    return by_type(registry, "material", PRESETS)(value)
+            raise problem(f"unknown preset {value[key]!r:.40}. {suggest(value[key], presets)}", key)
+    return build(value)
 
 
-AnyMaterial = Annotated[SerializeAsAny[Material], BeforeValidator(_material)]
+AnyMaterial = Annotated[SerializeAsAny[Material], BeforeValidator(material_from(registry, PRESETS))]
 
 
 class Posed(Spec):
@@ -65,7 +70,7 @@ class Soft(Entity):
     """A body of particles: a solid, sand or a liquid."""
 
     type: str = "soft"
-    shape: AnyShape
+    shape: AnySoftShape
     material: AnyMaterial
     velocity: Vector = _ZERO
     angular_velocity: Vector = _ZERO

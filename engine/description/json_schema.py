@@ -6,17 +6,20 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from pliant.engine.description.cloth import CLOTH_SHAPES
 from pliant.engine.description.entities import ENTITIES
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.description.sensors import SENSORS
-from pliant.engine.geometry.shapes import SHAPES
+from pliant.engine.geometry.shapes import SOFT_SHAPES
 from pliant.materials import PRESETS, registry
+from pliant.materials.cloth import FABRIC_PRESETS, ROD_PRESETS, Fabric, Rod
 
 
 def scene_schema() -> dict[str, Any]:
     families: dict[str, Mapping[str, type[BaseModel]]] = {
         "Entity": ENTITIES,
-        "Spec": SHAPES,
+        "Spec": SOFT_SHAPES | CLOTH_SHAPES,
+        "Thin": {"fabric": Fabric, "rod": Rod},
         "Material": registry,
         "Sensor": SENSORS,
     }
@@ -32,11 +35,10 @@ def scene_schema() -> dict[str, Any]:
             own = definitions[references[model, "validation"]["$ref"].rpartition("/")[2]]
             own["properties"]["type"] = {"const": name}
             own["required"] = ["type", *own.get("required", [])]
-    presets = {"enum": list(PRESETS)}
-    definitions["Material"]["anyOf"] += [
-        presets,
-        *({"type": "object", "properties": {key: presets}, "required": [key]} for key in ("preset", "type")),
-    ]
+    definitions["Material"]["anyOf"] += _from_preset(PRESETS)
+    definitions["Fabric"]["required"].remove("shear_stiffness")  # it follows the stretch stiffness
+    for name, presets in (("Fabric", FABRIC_PRESETS), ("Rod", ROD_PRESETS)):
+        definitions[name] = {"anyOf": [definitions[name], *_from_preset(presets)]}
     walls = definitions["Domain"]["properties"]
     walls["walls"] = {"anyOf": [walls["walls"]["additionalProperties"], walls["walls"]]}
     definitions["SceneDescription"]["patternProperties"] = {"^x-": {}}
@@ -45,3 +47,8 @@ def scene_schema() -> dict[str, Any]:
         **definitions.pop("SceneDescription"),
         "$defs": definitions,
     }
+
+
+def _from_preset(presets: Mapping[str, Any]) -> list[dict[str, Any]]:
+    names = {"enum": list(presets)}
+    return [names, *({"type": "object", "properties": {key: names}, "required": [key]} for key in ("preset", "type"))]

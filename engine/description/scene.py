@@ -11,6 +11,7 @@ from pliant._schema import Aside, Place, Spec, Vector, problem
 from pliant.engine.description import yaml_file
 from pliant.engine.description.atoms import check_time_step, has_atoms
 from pliant.engine.description.camera import Camera
+from pliant.engine.description.cloth import ThinBody
 from pliant.engine.description.commands import ACTIONS, Command
 from pliant.engine.description.entities import AnyEntity, Domain, Emitter, Rigid, Soft
 from pliant.engine.description.ranges import Ranges
@@ -19,6 +20,7 @@ from pliant.materials import Material
 from pliant.solvers.model.records import MAX_SUBSTEPS
 
 VERSION = 1
+_CLOTH_SUBSTEP = 0.02  # s
 MAX_ENTITIES = 4096
 MAX_STEPS = 2**24  # the state counts steps in its own precision, and float32 stops here
 
@@ -88,6 +90,9 @@ class SceneDescription(Spec):
                         "soft material needs a `domain` with `lower`, `upper` and `cell_size`.", "entities", name
                     )
                 self._check_stable(name, entity.material, self.domain)
+            if isinstance(entity, ThinBody) and self.substeps != "auto" and self.dt / self.substeps > _CLOTH_SUBSTEP:
+                fix = f"Use at least {math.ceil(self.dt / _CLOTH_SUBSTEP)}, or `substeps: auto`."
+                raise problem(f"are over {_CLOTH_SUBSTEP:g} s long, too long for {name!r}. {fix}", "substeps")
         if has_atoms(self.entities):
             check_time_step(self.dt)
         if self.steps > MAX_STEPS:

@@ -203,6 +203,8 @@ def _initial_rows(packing: Packing, start: Start) -> tuple[torch.Tensor, torch.T
             field = state.new_zeros(len(tiles) * TILE, *np.shape(default))
             field[: body.capacity] = state.new_tensor(given.get(name, default))
             tiles[:] = field.view(len(tiles), TILE, -1)
+    for name, array in start.cloth.items():
+        state[0, state.new_tensor(packing.cloth_indices(name), dtype=torch.long)] = state.new_tensor(array)
     if not (state.isfinite().all() and settings.isfinite().all()):
         raise InputError(f"A number in the scene is too large for {runtime().precision}. Check its units.")
     return state.to(runtime().device), settings.to(runtime().device)

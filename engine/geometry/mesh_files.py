@@ -77,7 +77,7 @@ def _read(path: Path, *_version: int) -> MeshFile:
 
 
 def _parse(path: Path) -> MeshFile:
-    text, kind = _tidy_text(path), path.suffix[1:].lower()
+    text, kind = tidy_text(path), path.suffix[1:].lower()
     if text is not None and kind in ("obj", "off"):
         (vertices, indices, sizes), objects = _obj(text) if kind == "obj" else (_off(text), None)
         used, faces = np.unique(triangulate(vertices, indices, sizes), return_inverse=True)
@@ -142,7 +142,7 @@ def _off(text: str) -> _Polygons:
     return vertices, np.fromiter(map(int, corners), int), np.array(sizes, int)
 
 
-def _tidy_text(path: Path) -> str | None:
+def tidy_text(path: Path) -> str | None:
     """The text of a mesh that is not binary, without indents or tabs."""
     suffix = path.suffix.lower()
     with path.open("rb") as file:

@@ -10,7 +10,7 @@ from pliant.engine.geometry.mesh_files import MeshFile, is_gltf, read_mesh
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Mesh
 
-_Y_TO_Z = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # on row vectors: a quarter turn about x
+Y_TO_Z = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # on row vectors: a quarter turn about x
 
 
 def read_shape(shape: Mesh, folder: Path) -> MeshFile:
@@ -28,7 +28,7 @@ def read_shape(shape: Mesh, folder: Path) -> MeshFile:
 def upright(shape: Mesh, vertices: np.ndarray, unit: float) -> np.ndarray:
     """Points of a shape's file, whose `unit` is so many metres, in metres and with z up."""
     vertices = vertices * (shape.scale or unit)
-    return vertices @ _Y_TO_Z if shape.up == "y" else vertices
+    return vertices @ Y_TO_Z if shape.up == "y" else vertices
 
 
 def separate_parts(mesh: MeshFile) -> list[np.ndarray]:

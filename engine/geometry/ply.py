@@ -23,6 +23,27 @@ _Columns = dict[str, tuple[np.ndarray, np.ndarray]]  # by property: all rows' va
 
 def read_ply(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vertices (V, 3), the corners of all faces end to end, and each face's count of them. `name` is for warnings."""
+    found = _read_elements(content, name)
+    vertex, face = found.get("vertex", {}), found.get("face", {})
+    corners = [key for key in face if key in ("vertex_index", "vertex_indices") or len(face) == 1]
+    if not corners or not {"x", "y", "z"} <= vertex.keys():
+        raise ValueError("it lacks vertices with x, y and z, or faces with vertex_indices")
+    indices, sizes = face[corners[0]]
+    return _positions(vertex), indices.astype(int), sizes.astype(int)
+
+
+def read_ply_points(content: bytes, name: str) -> np.ndarray:
+    vertex = _read_elements(content, name).get("vertex", {})
+    if not {"x", "y", "z"} <= vertex.keys():
+        raise ValueError("it lacks vertices with x, y and z")
+    return _positions(vertex)
+
+
+def _positions(vertex: _Columns) -> np.ndarray:
+    return np.column_stack([vertex[axis][0] for axis in "xyz"]).astype(float)
+
+
+def _read_elements(content: bytes, name: str) -> dict[str, _Columns]:
     file, found = io.BytesIO(content), dict[str, _Columns]()
     order, elements = _header(file)
     for element, (count, properties) in elements.items():
@@ -34,16 +55,13 @@ def read_ply(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray, np.ndar
         rows = list(islice(file, count))
         if len(rows) < count and element == "face":
             warnings.warn(f"the mesh {name} ends after {len(rows)} of {count} faces. Export it again.", stacklevel=2)
+        if len(rows) < count and element == "vertex":
+            raise ValueError(f"it ends after {len(rows)} of {count} vertices")
         if element in ("vertex", "face"):
             found[element] = _text(rows, properties)
     if order and file.read(1):
         raise ValueError("it is longer than its header says")
-    vertex, face = found.get("vertex", {}), found.get("face", {})
-    corners = [key for key in face if key in ("vertex_index", "vertex_indices") or len(face) == 1]
-    if not corners or not {"x", "y", "z"} <= vertex.keys():
-        raise ValueError("it lacks vertices with x, y and z, or faces with vertex_indices")
-    indices, sizes = face[corners[0]]
-    return np.column_stack([vertex[axis][0] for axis in "xyz"]).astype(float), indices.astype(int), sizes.astype(int)
+    return found
 
 
 def _header(file: io.BytesIO) -> tuple[str, dict[str, tuple[int, _Properties]]]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, model_validator
 
-from pliant._schema import AnySlashes, Either, Spec, by_type, problem
+from pliant._schema import AnySlashes, Either, Spec, Vector, by_type, problem
 from pliant.solvers.model.records import Form
 
 
@@ -200,10 +200,30 @@ class Heightfield(Spec):
         return self
 
 
+class Points(Spec):
+    """A scan for a soft body: points that fill an object, or that cover its surface."""
+
+    type: str = "points"
+    path: Annotated[Path, AnySlashes] | None = Field(None, description="a PLY, .npy, .xyz or .csv file")
+    positions: list[Vector] | None = Field(None, description="in place of a file")
+    scale: PositiveFloat | None = Field(None, description="metres per unit; 1 by default")
+    centered: bool | None = Field(None, description="centre its bounding box on the position; by default, a file's")
+    up: Literal["y", "z"] = "z"
+    fills: bool | None = Field(None, description="whether the points fill the object; by default they show which")
+
+    @model_validator(mode="after")
+    def _has_points(self) -> "Points":
+        if (self.positions is None) == (self.path is None):
+            raise problem("give either `positions` or `path`.")
+        return self
+
+
 SHAPES: dict[str, type[Spec]] = {
     kind.model_fields["type"].default: kind for kind in (Box, Sphere, Cylinder, Capsule, Plane, Mesh, Heightfield)
 }
 AnyShape = Annotated[SerializeAsAny[Spec], BeforeValidator(by_type(SHAPES, "shape"))]
+SOFT_SHAPES = SHAPES | {"points": Points}
+AnySoftShape = Annotated[SerializeAsAny[Spec], BeforeValidator(by_type(SOFT_SHAPES, "shape"))]
 
 
 def lattice_counts(solid: Solid, spacing: float) -> np.ndarray:

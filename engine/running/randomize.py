@@ -15,6 +15,7 @@ import torch
 from pliant._errors import InputError
 from pliant.engine.assembly.sensors import NOISE_KEYS
 from pliant.engine.description import entities
+from pliant.engine.description.cloth import ThinBody
 from pliant.engine.description.ranges import Range, Ranges, VectorRange
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.entities.batch import Batch
@@ -96,12 +97,12 @@ class Randomizer:
     def _start_of(self, name: str) -> dict[str, torch.Tensor]:
         spec, entity = self._scene.entities[name], self._entities[name]
         start = {"position": spec.position, "orientation": spec.orientation}
-        if isinstance(spec, entities.Soft):
+        if isinstance(spec, entities.Soft | ThinBody):
             start |= {"velocity": spec.velocity, "spin": spec.angular_velocity}
         elif isinstance(spec, entities.Robot):  # a floating base is offset from the entity's own frame
             start |= {"base": entity.position[0], "orientation": entity.orientation[0]}
         tensors = {key: as_tensor(value, key, torch.float64).detach() for key, value in start.items()}
-        if isinstance(spec, entities.Soft):
+        if isinstance(spec, entities.Soft | ThinBody):
             positions = entity.positions[0].detach()
             tensors["arms"] = (positions - tensors["position"]).to(positions)
         return tensors
@@ -112,7 +113,7 @@ class Randomizer:
         if "rotation_deg" in drawn:
             x, y, z = quaternions.from_rotation_vector(drawn["rotation_deg"][..., None] * self._axes).unbind(1)
             turn = quaternions.multiply(z, quaternions.multiply(y, x))
-        if isinstance(spec, entities.Soft):
+        if isinstance(spec, entities.Soft | ThinBody):
             self._place_particles(name, position, turn, drawn.get("velocity"), mask)
         elif isinstance(spec, entities.Emitter):
             entity.set_nozzle(position=position, envs=mask)
@@ -136,7 +137,7 @@ class Randomizer:
 
     def _place_particles(self, name: str, position: Any, turn: Any, velocity: Any, mask: torch.Tensor | None) -> None:
         body, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
-        assert isinstance(spec, entities.Soft)
+        assert isinstance(spec, entities.Soft | ThinBody)
         batch, arms = self._batch, start["arms"][None]  # not in float64, which most GPUs are slow at
         origin, linear, spin = (
             x.to(arms)

@@ -10,6 +10,7 @@ from typing import Protocol
 import torch
 
 from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.cloth import ThinBody
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.tensors.columns import Columns
 
@@ -58,7 +59,13 @@ _PARTICLES = {
     "history": ("history", 0),
     "active": ("active", 1),
 }
-OPTIONAL_FIELDS = ("_spring", "_residual", "_looseness")  # only in scenes whose materials need them
+OPTIONAL_FIELDS = (
+    "_spring",
+    "_residual",
+    "_looseness",
+    "_pushed",
+    "_drawn",
+)  # only in scenes whose materials need them
 
 
 class Array(Protocol):
@@ -109,7 +116,8 @@ def arrays_of(batch: Batch, bodies: dict[str, SoftBody]) -> tuple[dict[str, Arra
     evolving: dict[str, Array] = {key: Columns.of(batch.packing.state, name) for key, name in _EVOLVING.items()}
     settings: dict[str, Array] = {key: Columns.of(batch.packing.settings, name) for key, name in _SETTINGS.items()}
     for name, body in bodies.items():
-        evolving |= {f"particles/{name}/{key}": array for key, array in _of_particles(batch, body)}
+        own = body._fields.items() if isinstance(body, ThinBody) else _of_particles(batch, body)
+        evolving |= {f"particles/{name}/{key}": array for key, array in own}
         settings |= {f"material/{name}/{key}": columns for key, columns in body._parameters.items()}
     return evolving, settings
 

@@ -83,6 +83,10 @@ class PlacedShape:
         """At the start of the substep."""
         return spatial.point_velocity(self._env.scratch.shape_motion[self._index][1:].ravel(), self.arm(point))
 
+    def spin(self) -> Array:
+        """Its angular velocity, at the start of the substep."""
+        return self._env.scratch.shape_motion[self._index, 2]
+
     def kick(self, point: Array) -> Array:
         """The change of velocity in this substep, once the joints have been advanced."""
         if not self._env.features.movable:
@@ -148,9 +152,10 @@ def store_kick(env: Env, index: Scalar) -> None:
 
 
 def record_reaction(env: Env, link: Scalar) -> None:
-    """The impulse that the link received is exactly what the nodes lost."""
-    sums = env.scratch.link_sums[link]
-    impulse = sums[:6] + (env.scratch.liquid_wrench[link] if env.features.liquids else 0.0)
-    if env.features.movable:
+    """The impulse that the link received is exactly what the nodes and the cloth lost."""
+    features, sums = env.features, env.scratch.link_sums[link]
+    impulse = (sums[:6] if features.soft else 0.0) + (env.scratch.liquid_wrench[link] if features.liquids else 0.0)
+    impulse = impulse + (env.scratch.cloth_wrench[link] if features.cloth else 0.0)
+    if features.movable and features.soft:
         impulse = impulse - spatial.unpack(sums[6:]) @ link_twist(env, link, env.scratch.change)
     env.after.reaction[link] = env.before.reaction[link] + impulse * (1 / env.world.dt)

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from pliant._trace import Scalar, Table, Variable, loop
-from pliant._trace.maths import constant, where
-from pliant.solvers.linalg import cholesky
+from pliant._trace import Scalar, Variable, loop
 from pliant.solvers.liquid import rows
 from pliant.solvers.liquid.cells import each_cell
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Phase, Stage
+from pliant.solvers.rigid import mobility
 from pliant.solvers.rigid import substep as joints
 from pliant.solvers.rigid.dynamics import moved_links
 from pliant.solvers.rigid.kinematics import link_twist
@@ -50,46 +49,24 @@ def kick(into: str, change: str, held: bool = False) -> Stage:
 
     def store(env: Env, shape: Scalar) -> None:
         speeds = getattr(env.scratch, change)
-        getattr(env.scratch, into)[shape] = link_twist(env, env.shape(shape).link, _Held(speeds) if held else speeds)
+        getattr(env.scratch, into)[shape] = link_twist(
+            env, env.shape(shape).link, joints.Held(speeds) if held else speeds
+        )
 
     return [Phase(store, "shapes")]
-
-
-class _Held:
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
-    def __getitem__(self, index: Scalar) -> Scalar:
-        return constant(self._table[index])
 
 
 def respond(y: rows.Vector, unit: Unit) -> Stage:
     """The kicks J H⁻¹ Jᵀ Dᵀ y, for the Hessian H of the joints' solve."""
 
     def move(env: Env, dof: Scalar) -> None:
-        total = Variable(0.0)
-        for other in loop(env.count("dofs")):
-            total.add(env.scratch.mobility[other, dof] * env.scratch.liquid_impulse[other])
-        env.scratch.trial_change[dof] = total.get()
+        mobility.move(env, dof, env.scratch.liquid_impulse)
 
     return [*impulse(y, unit=unit), Phase(move, "dofs"), *kick(y.kick, "trial_change")]
 
 
-def factor(env: Env, _: Scalar) -> None:
-    cholesky.factor(env.scratch.hessian, env.count("dofs"))
-
-
-def invert(env: Env, dof: Scalar) -> None:
-    """One row of H⁻¹."""
-    n, table = env.count("dofs"), env.scratch.mobility
-    row = table.row(dof)
-    for other in loop(n):
-        row[other] = where(other == dof, 1.0, 0.0)
-    cholesky.solve(env.scratch.hessian, row, n)
-
-
 def solve_transposed() -> Stage:
-    """The joints' part of a round of the adjoint. It ends as `factor` does.
+    """The joints' part of a round of the adjoint. It ends as `mobility.factor` does.
 
     With their multipliers scaled by −Δx³, the transposed system has the form of the forward one.
     """
@@ -100,10 +77,6 @@ def solve_transposed() -> Stage:
         for i in loop(env.count("dofs")):
             scratch.trial_change[i] = -volume * scratch.residual.adjoint[i]
         joints.store_hessian(env)
-        factor(env, 0)
+        mobility.factor(env, 0)
 
     return [Phase(solve), *kick("trial_kick", "trial_change")]
-
-
-def clear_gradient(env: Env, dof: Scalar) -> None:
-    env.scratch.change.adjoint[dof] = 0.0

@@ -16,6 +16,7 @@ from pliant.solvers.liquid.cells import PRESSURE, each_cell, row_groups
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Loop, Phase, Solve, Stage, dirty_count, only_if
+from pliant.solvers.rigid import mobility
 from pliant.solvers.rigid import substep as joints
 
 _SOLUTION = replace(transfer.SOLUTION, change="trial_change", kick="trial_kick")
@@ -53,7 +54,7 @@ def solve(features: Features) -> Solve:
             movable, *links.impulse(_SOLUTION), *joints.newton(features).search, *links.kick("trial_kick", "change")
         ),
         _changes(_SOLUTION),
-        *only_if(movable, Phase(links.factor, waits=False)),
+        *only_if(movable, Phase(mobility.factor, waits=False)),
         each_cell(_return_to_walls, only_if="solver_may_step"),
         *solver.start(_SOLUTION, lambda cell: cell.right_side),
     ]
@@ -68,7 +69,7 @@ def solve(features: Features) -> Solve:
         each_cell(_store_residual),
         *only_if(movable, *links.impulse(_HELD, "held_wrench"), *joints.newton(features).relation),
     ]
-    spent = [each_cell(_clear_gradient), *only_if(movable, Phase(links.clear_gradient, "dofs"))]
+    spent = [each_cell(_clear_gradient), *only_if(movable, Phase(joints.clear_gradient, "dofs"))]
     # The relation is only reversed, so what it reads from its own phases must be stored for it.
     stored = [*held, *only_if(movable, *links.wrench(_HELD, "held_wrench"))]
     return Solve(
@@ -101,7 +102,7 @@ def _rounds(features: Features, opening: Stage, y: rows.Vector, tolerance: float
         env.plan.liquid_goes_on[()] = where(env.plan.solver_steps[()] > 0, 1, 0)
 
     respond = [_changes(solver.TRIAL), *only_if(features.movable, *links.respond(solver.TRIAL, solver.wrench_unit))]
-    round_ = [*opening, *only_if(features.movable, Phase(links.invert, "dofs", waits=False))]
+    round_ = [*opening, *only_if(features.movable, Phase(mobility.invert, "dofs", waits=False))]
     round_ += [*solver.iterate(y, tolerance, respond), Phase(end_round)]
     return [Phase(begin), Loop(round_, limit, flag="liquid_goes_on")]
 

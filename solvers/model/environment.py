@@ -37,6 +37,9 @@ class State(Tables):
         super().__init__(layouts(features).state, memory, constants)
         self._features, self._memory, self._constants = features, memory, constants
 
+    def at(self, start: Scalar) -> Memory:
+        return self._memory.at(start)
+
     def tiles(self, body: Any) -> "Tiles":
         """The particles of a `Body` record."""
         sizes = {particle_layout(self._features, law).fixed_size for law in self._features.laws}
@@ -82,6 +85,7 @@ class Env:
         order: Maps a place in a body to a particle's slot, if the schedule sorts them.
         grid: A `grid.Grid`, in scenes with soft material.
         cells: A `liquid.cells.Cells`, in scenes with liquid.
+        cloth: A `cloth.memory.Cloth`, in scenes with cloth or cables.
         touch_sums: Integers that become `after.touch` as a step ends, where sums are in fixed point.
         round: Within a `Loop`, the rounds that came before.
     """
@@ -97,6 +101,7 @@ class Env:
     order: Memory | None
     grid: Any = None
     cells: Any = None
+    cloth: Any = None
     touch_sums: Memory | None = None
     round: Scalar = None
 

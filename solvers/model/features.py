@@ -25,6 +25,7 @@ class Features:
             first, and every link may take the second, so both are false until a simulation asks for them.
         loops: Whether a `connect` or a `weld` closes one.
         measures: The kinds of row, if anything acts on one.
+        sheets, cables, creases: Whether there is any cloth; any cable; and any cloth that is not flat at rest.
         inertial: Whether a sensor needs the joints' accelerations.
     """
 
@@ -56,6 +57,9 @@ class Features:
     muscle_actuators: bool
     touch: bool
     inertial: bool
+    sheets: bool
+    cables: bool
+    creases: bool
 
     @classmethod
     def of(cls, model: Model, double: bool, actuated: bool = False, pushed: bool = False) -> "Features":
@@ -93,6 +97,9 @@ class Features:
             muscle_actuators=any(a.muscle_gain or a.muscle_bias or a.dynamics == Dynamics.MUSCLE for a in actuators),
             touch=bool(model.pads),
             inertial=bool(model.gauges),
+            sheets=any(not piece.radius for piece in model.pieces),
+            cables=any(piece.radius for piece in model.pieces),
+            creases=bool(np.any(model.cloth.arrays.get("crease", 0))),
         )
 
     @property
@@ -110,6 +117,15 @@ class Features:
     @property
     def soft(self) -> bool:
         return bool(self.laws)
+
+    @property
+    def cloth(self) -> bool:
+        """Cables count."""
+        return self.sheets or self.cables
+
+    @property
+    def deformable(self) -> bool:
+        return self.soft or self.cloth
 
     @property
     def links(self) -> bool:

@@ -17,6 +17,7 @@ from pliant.solvers.model.records import (
     Muscle,
     Owner,
     Pad,
+    Piece,
     Shape,
     World,
 )
@@ -35,6 +36,14 @@ class HullGeometry:
     boxes: list[np.ndarray] = field(default_factory=list)
     pair_friction: list[float] = field(default_factory=list)  # of each pair; mostly `BY_SHAPE`
     capacity: int = 0  # pairs that may touch at once
+
+
+@dataclass
+class ClothMesh:
+    """The constants of `cloth_tables`, by name; and the counts that go with them."""
+
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,6 +68,8 @@ class Model:
     contact: HullGeometry = field(default_factory=HullGeometry)
     laws: list[Law] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+    cloth: ClothMesh = field(default_factory=ClothMesh)
     emitters: list[Emitter] = field(default_factory=list)
     likely_particles: float = 0  # with what emitters can give within the scene's duration
     muscles: list[Muscle] = field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pliant.solvers.model.cloth_tables import CLOTH_COUNTS, cloth_layouts
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Placement, padded
 from pliant.solvers.model.model import Model
@@ -19,7 +20,7 @@ class Packing:
 
     def __init__(self, model: Model, double: bool) -> None:
         self.features = features = Features.of(model, double)
-        self._layouts, self._arrays = layouts(features), _arrays(model)
+        self._layouts, self._arrays = layouts(features), _arrays(model, features)
         self.counts = counts = _counts(model, self._arrays)
         self.layers = counts["fields"] * features.sides
         counts["dirty_capacity"] = min(model.world.nodes.astype(object).prod() * self.layers, 27 * model.particle_slots)
@@ -35,8 +36,12 @@ class Packing:
             origin = end - body.first * particle.size
             self.model.bodies.append(replace(body, tile_size=TILE * particle.size, tile_origin=origin))
             end += padded(body.capacity) * particle.size
-        self.state_size = end
-        counts |= {"particles_start": self.particles_start, "state_size": end}
+        self.state_size = end + cloth_layouts(features).state.start(None, counts)
+        counts |= {"particles_start": self.particles_start, "cloth_start": end, "state_size": self.state_size}
+
+    def cloth_indices(self, array: str) -> np.ndarray:
+        """Where each entry of one of `cloth_tables`' arrays lies in a row of the state."""
+        return self.counts["cloth_start"] + cloth_layouts(self.features).state.indices(array, self.counts)
 
     def tiles(self, state: torch.Tensor, body: int, field: str) -> torch.Tensor:
         """A view of one field of a body's particles: shape (E, tiles, TILE, its numbers). The last tile has spares."""
@@ -83,6 +88,7 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
     return {
         **{kind: len(getattr(model, kind)) for kind in RECORDS},
         **{name: len(arrays[name]) for name in ("dof_pairs", "hull_pairs", "chunks")},
+        **_cloth_counts(model),
         "coordinates": model.coordinates,
         "chain_entries": len(arrays["chains"]),
         "contacts": model.contact.capacity,
@@ -97,6 +103,12 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
     }
 
 
+def _cloth_counts(model: Model) -> dict[str, int]:
+    counts = dict.fromkeys(CLOTH_COUNTS, 0) | model.cloth.counts
+    contacts = 1024 + 12 * counts["vertices"] + 2 * model.particle_slots if model.pieces else 0
+    return counts | {"cloth_contacts": contacts, "cloth_touches": 4 * contacts}
+
+
 def _liquid_cells(model: Model) -> int:
     """Room for all the liquid as a sheet a quarter of a cell thick; and for a little of it, however it is scattered."""
     liquids = [body for body in model.bodies if model.laws[body.law].kind.is_projected()]
@@ -104,11 +116,13 @@ def _liquid_cells(model: Model) -> int:
     return int(min(50 * volume, 2048 + 10 * volume))
 
 
-def _arrays(model: Model) -> dict[str, Any]:
+def _arrays(model: Model, features: Features) -> dict[str, Any]:
     chains = [model.chain(link) for link in range(len(model.links))]
     fields = range(len({body.field for body in model.bodies}))
     leaders = [[body.field for body in model.bodies].index(field) for field in fields]
+    cloth = {name: getattr(cloth_layouts(features), name) for name in ("integers", "reals")}
     return {
+        **{f"cloth_{name}": planes.filled(model.cloth.arrays, _cloth_counts(model)) for name, planes in cloth.items()},
         "chains": [(link, dof) for link, chain in enumerate(chains) for dof in chain],
         "dof_pairs": [(i, j) for i, dof in enumerate(model.dofs) for j in chains[dof.link] if j <= i],
         "row_dofs": [dof for dof, _ in model.row_entries],

@@ -65,12 +65,14 @@ class Reduction:
     Attributes:
         term: Takes the `Env` and an item's index. For a maximum it is never negative.
         into: The number of scratch that takes the result.
+        wide: All of a team's lanes take terms, and not one warp. For terms that do much work, and may store it.
     """
 
     term: Callable[[Env, Scalar], Scalar]
     items: Items
     into: str
     combine: Literal["sum", "max"] = "sum"
+    wide: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ CHUNK = 512  # particles of one body that a team handles together
 GRID_MARGIN = 1  # nodes below the domain's origin
 MAX_BIRTHS = 4096  # particles from one emitter in one substep
 MAX_SUBSTEPS = 10_000
+PIECE_PARAMETERS = 7  # of a fabric, which has more than a rod
 POINTS = 4  # the most contact points between two rigid shapes
 
 _ZERO, _UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
@@ -86,6 +87,7 @@ class Failure(IntEnum):
     RUNAWAY = 10
     NOZZLE_OUTSIDE = 11
     BAD_SETTING = 12
+    TANGLED = 13
 
 
 @dataclass
@@ -232,6 +234,20 @@ class Body:
 
 
 @dataclass
+class Piece:
+    """A cloth or a cable: a run of vertices with one material. `cloth_tables` has its arrays."""
+
+    first: int
+    last: int
+    radius: float  # of a cable; 0 for a cloth
+    spacing: float  # its typical edge, at rest
+    longest_edge: float = 0.0
+    measure: float = 0.0  # of its mean vertex
+    friction: float = 0.0  # against all but shapes
+    parameters: np.ndarray = setting((0.0,) * PIECE_PARAMETERS)
+
+
+@dataclass
 class Emitter:
     """A round nozzle that feeds a body. Its vectors are in the link's frame."""
 
@@ -274,6 +290,7 @@ RECORDS: dict[str, type] = {
     "shapes": Shape,
     "hulls": Hull,
     "bodies": Body,
+    "pieces": Piece,
     "emitters": Emitter,
     "muscles": Muscle,
     "anchors": Anchor,

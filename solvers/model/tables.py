@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pliant.materials.material import Law
+from pliant.solvers.model.cloth_tables import CLOTH_COUNTS
 from pliant.solvers.model.columns import Column, Role, columns
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Layout, Shape
@@ -14,6 +15,7 @@ from pliant.solvers.model.records import MAX_BIRTHS, POINTS, RECORDS, World
 
 LINK_SUMS = 27  # the impulse on a link (6 numbers), then the packed inertia of the nodes that it touches (21)
 REDUCTION_LANES = 32
+GPU_LANES = 256  # of a team, in a scene with anything deformable
 
 COUNTS = (
     *RECORDS,
@@ -34,7 +36,9 @@ COUNTS = (
     "body_bits",  # that it takes to name a body
     "shape_bits",
     "particles_start",  # in a row of the state
-    "state_size",  # with the particles
+    "cloth_start",  # after the particles
+    "state_size",
+    *CLOTH_COUNTS,
 )
 # Long arrays of the model, and whether they hold reals.
 ARRAYS = {
@@ -42,6 +46,7 @@ ARRAYS = {
     **{"field_body": False, "field_is_liquid": False, "field_flows": False, "field_friction": True, "voxels": True},
     **{"hull_points": True, "hull_planes": True, "hull_faces": False, "hull_pairs": False, "hull_pair_friction": True},
     **{"facet_rings": False, "facet_boxes": True, "row_dofs": False, "row_coefficients": True},
+    **{"cloth_integers": False, "cloth_reals": True},
 }
 MODEL_COLUMNS: dict[str, tuple[str, Column]] = {
     f"{kind}.{column.name}": (kind, column)
@@ -148,15 +153,36 @@ _INERTIAL_STATE: dict[str, Shape] = {
     "pull": ("restraints",),  # the force along its row, averaged likewise
 }
 _INERTIAL_SCRATCH: dict[str, Shape] = {"gauge_readings": ("gauges", 12)}  # an IMU's, then a force and a torque
+# Only scenes with liquid or cloth have these. See `rigid.mobility`.
+_MOBILITY_SCRATCH: dict[str, Shape] = {"mobility": ("dofs", "dofs"), "trial_change": ("dofs",)}
+# Only scenes with cloth or cables have these.
+_CLOTH_SCRATCH: dict[str, Shape] = {
+    "cloth_wrench": ("links", 6),  # the impulse of its contacts in this substep
+    "cloth_impulse": ("dofs",),
+    "cloth_change": ("dofs",),  # `change`, as its solve left it
+    "cloth_pull": ("dofs",),  # see `cloth.links`
+    "cloth_origin": ("dofs",),
+    "cloth_inertia": ("dofs", "dofs"),
+    "lane_results": (GPU_LANES,),
+    # See `cloth.conjugate_gradients`.
+    **{f"cloth_{name}": () for name in ("size", "last_size", "first_size", "enough", "target", "curvature")},
+}
+_CLOTH_PLAN: dict[str, Shape] = {
+    "cloth_found": (),  # contacts
+    "cloth_moving": (),  # those of them with a link that forces move
+    "cloth_touched": (),
+    "cloth_unsettled": (),  # whether the last round went far from where it was linearised
+    "cloth_goes_on": (),
+    "cloth_rounds": (),
+    "cloth_steps": (),
+}
 # Only scenes with liquid have these.
 _LIQUID_SCRATCH: dict[str, Shape] = {
     "liquid_wrench": ("links", 6),  # the impulse of its stresses in this substep
     "held_wrench": ("links", 6),  # the same within the solve, whose adjoint reads it
     "held_kick": ("shapes", 6),
     "liquid_impulse": ("dofs",),
-    "mobility": ("dofs", "dofs"),  # the inverse of `hessian`
     "trial_wrench": ("links", 6),
-    "trial_change": ("dofs",),
     "trial_kick": ("shapes", 6),
     "solver_size": (),  # of the residual
     "solver_target": (),
@@ -218,6 +244,8 @@ def layouts(features: Features) -> Layouts:
     state = _STATE | ({"loop_time": ()} if features.loops else {})  # within a step: see `rigid.rows.loops`
     state |= _INERTIAL_STATE if features.inertial else {}
     scratch = scratch | (_TOUCH_SCRATCH if features.touch else {}) | (_INERTIAL_SCRATCH if features.inertial else {})
+    scratch |= _MOBILITY_SCRATCH if features.liquids or features.cloth else {}
+    scratch, plan = (scratch | _CLOTH_SCRATCH, plan | _CLOTH_PLAN) if features.cloth else (scratch, plan)
     named = {"state": state, "settings": settings, "scratch": scratch, "plan": plan, "notes": notes}
     rows = [layout(name, shapes) for name, shapes in named.items()]
     sizes = [*COUNTS, *(name for row in (*rows, layout("fast", scratch)) for name in row.size_names)]
@@ -229,14 +257,15 @@ def particle_fields(features: Features, law: Law | None = None) -> dict[str, Any
     """What a particle carries, and the value that each field starts from. Without a law: what all carry.
 
     Transfers need x [m], v [m/s] and APIC's affine velocity C [1/s]. Emitters and sinks need to know which are active.
-    See `coupling.springs` for `_spring`, `mpm.flip` for `_residual`, and `particles.grains` for `_looseness`. A law's
-    own fields may have any name without the underscore.
+    See `coupling.springs` for `_spring`, `mpm.flip` for `_residual`, `particles.grains` for `_looseness`, and
+    `cloth.particles` for `_pushed` and `_drawn`. A law's own fields may have any name without the underscore.
     """
     fields: dict[str, Any] = {"x": np.zeros(3), "v": np.zeros(3), "C": np.zeros((3, 3))}
     fields |= {"active": 1.0} if features.particles_come_and_go else {}
     fields |= {"_spring": np.zeros(4)} if features.solids else {}
     fields |= {"_residual": np.zeros(3)} if features.flip else {}
     fields |= {"_looseness": 0.0} if features.grains else {}
+    fields |= {"_pushed": np.zeros(3), "_drawn": np.zeros(3)} if features.cloth else {}
     return fields | (law.kind.particle_fields() if law else {})
 
 

@@ -6,6 +6,7 @@ A substep h must let no wave cross a cell (`Material.stable_substep`), and nothi
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, clamp, every, largest, maximum, minimum, norm, sqrt, to_int, where, zeros
 from pliant.materials import Liquid, Material
+from pliant.solvers.cloth import substeps as cloth
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import MAX_SUBSTEPS, UNLIMITED, Failure, Form
 from pliant.solvers.particles.soft_body import SoftBody
@@ -35,6 +36,8 @@ def begin(env: Env, _: Scalar) -> None:
         _note_liquids(env)
     needed = world.dt / shortest.get()
     count = _round_up(needed / MARGIN) if features.automatic_substeps else world.substeps
+    if features.cloth and features.automatic_substeps:
+        count = maximum(count, _round_up(world.dt / cloth.longest(env)))
     env.fail_if(needed > 1.0001 * count, Failure.TOO_STIFF)
     env.plan.stiff_substeps[()], env.plan.stragglers[()] = count, 0
     env.plan.substeps[()] = where(env.after.failure[()] == 0, count, 0)
@@ -65,6 +68,14 @@ def allow_for_emitter(env: Env, index: Scalar) -> None:
     emitter = env.record("emitters", index)
     with when(emitter.emitting > 0):
         _allow_for(env, emitter.speed)
+
+
+def allow_for_vertex(env: Env, vertex: Scalar) -> None:
+    _at_least(env, cloth.for_vertex(env, vertex))
+
+
+def allow_for_shape_on_cloth(env: Env, index: Scalar) -> None:
+    _at_least(env, cloth.for_shape(env, index))
 
 
 def _allow_for(env: Env, speed: Scalar) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import array, clamp, side_by_side, where, zeros
+from pliant.solvers.cloth import particles as cloth
 from pliant.solvers.coupling import particles as contact
 from pliant.solvers.coupling.springs import Springs
 from pliant.solvers.grid.encoding import Encoding
@@ -53,6 +54,8 @@ def g2p(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
     v, particle = sums[0, :3], body.after(slot)
     validity.check_travel(env, v, body.h)
     moved = contact.keep_outside(env, body, slot, x, v)
+    if env.features.cloth:
+        moved = moved + cloth.meet(env, body, slot, moved - x)
     closest = contact.CLOSEST * contact.core(env, body)[0]
     followed = springs.follow()
     flip.gather(env, body, slot, given, sums[0, grid.encoding.first_flip_result :])

@@ -26,8 +26,9 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
     grid, world, particle = env.grid, env.world, body.before(slot)
     x, v, C, encoding = particle.x[()], particle.v[()], particle.C[()], grid.encoding
     residual, springs = flip.residual(env, body, slot), Springs(env, body, slot)  # all reads precede the first store
+    from_cloth = particle._pushed[()] if env.features.cloth else 0.0
     stress, J, looseness = body.respond(slot, keep=True)
-    pushed = springs.push()
+    pushed = springs.push() + from_cloth
     stencil = Stencil(env, x)
     validity.check_particle(env, x, v, stencil, J)
     to_cells = body.h / world.cell_size

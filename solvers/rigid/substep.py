@@ -6,9 +6,10 @@ plus the inertia of the soft material that touches each link, which keeps light 
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
-from pliant._trace import Scalar, Variable, loop, repeat, stop_if, when
+from pliant._trace import Scalar, Table, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import TINY, array, constant, largest, maximum, where, zeros
 from pliant.solvers.linalg import cholesky
 from pliant.solvers.linalg.factorizations import LU
@@ -21,13 +22,14 @@ from pliant.solvers.rigid.dynamics import moved_links
 from pliant.solvers.rigid.rows import actuators, loops, restraints
 
 _MAX_ROUNDS = 100
+Load = Callable[[Env, joint_forces.System], None]  # adds what is solved together with the joints
 
 
-def phases(features: Features, solve: Solve | None = None) -> Stage:
-    """These leave Δ in `scratch.change`. A `solve` that includes `newton` may take its place."""
+def phases(features: Features, solves: Stage = ()) -> Stage:
+    """These leave Δ in `scratch.change`. `solves` that include `newton` may take its place."""
     advance = [Phase(_advance_joint, "dofs")] if features.dofs else []
     if not features.movable:
-        return [solve, *advance] if solve else advance
+        return [*solves, *advance]
     return [
         Phase(_impulse_entry, "dofs"),
         Phase(joint_forces.prepare_joint, "dofs", waits=False),
@@ -37,7 +39,7 @@ def phases(features: Features, solve: Solve | None = None) -> Stage:
         Phase(_guess_no_change, "dofs", differentiable=False, waits=False),
         Phase(_system_entry, "dof_pairs", waits=False),
         *actuators.before_solve(features),
-        solve or newton(features),
+        *(solves or [newton(features)]),
         *advance,
         *actuators.after_solve(features),
         *loops.after_solve(features),
@@ -45,24 +47,36 @@ def phases(features: Features, solve: Solve | None = None) -> Stage:
     ]
 
 
-def newton(features: Features) -> Solve:
+def newton(features: Features, load: Load | None = None) -> Solve:
+    """Without a `load`, the joints take the impulses that any liquid and cloth have left in scratch."""
     return Solve(
-        search=contact.until_grips_settle(features, Phase(_minimise)),
-        relation=[Phase(_store_residual)],
+        search=contact.until_grips_settle(features, Phase(partial(_minimise, load))),
+        relation=[Phase(partial(_store_residual, load))],
         adjoint=[Phase(_move_gradient)],
     )
+
+
+class Held:
+    """A vector over dofs, without its gradient."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __getitem__(self, index: Scalar) -> Scalar:
+        return constant(self._table[index])
 
 
 class _System:
     """Gathers the residual at Δ = `scratch.change`, and on request its Hessian."""
 
-    def __init__(self, env: Env, with_hessian: bool) -> None:
+    def __init__(self, env: Env, with_hessian: bool, load: Load | None) -> None:
         self._with_hessian, self.h = with_hessian, env.substep()
         scratch = env.scratch
         system, self._hessian, self._residual = scratch.system, scratch.hessian, scratch.residual
         self._change = scratch.change
+        left = [] if load else ["liquid_impulse"] * env.features.liquids + ["cloth_impulse"] * env.features.cloth
         for i in _dofs(env):
-            row = Variable(scratch.impulse[i] + (scratch.liquid_impulse[i] if env.features.liquids else 0.0))
+            row = Variable(scratch.impulse[i] + sum(getattr(scratch, name)[i] for name in left))
             for j in _dofs(env, stop=i):  # only the lower triangle is stored
                 entry = system[i, j]
                 row.add(-entry * self.change(j))
@@ -82,6 +96,8 @@ class _System:
             actuators.apply(env, self, with_hessian)
         if env.features.rigid_contact:
             contact.apply(env, self, with_hessian)
+        if load:
+            load(env, self)
 
     def change(self, dof: Scalar) -> Scalar:
         return constant(self._change[dof])
@@ -132,14 +148,14 @@ def _guess_no_change(env: Env, dof: Scalar) -> None:
     env.scratch.change[dof] = 0.0
 
 
-def _minimise(env: Env, _: Scalar) -> None:
+def _minimise(load: Load | None, env: Env, _: Scalar) -> None:
     """Newton's method with a line search. Usually round 0 takes the step, and round 1 finds nothing left to do."""
     scratch = env.scratch
     for i in _dofs(env):
         scratch.direction[i] = 0.0
     search = Variable(zeros(4))  # the cost's descent at the start of the line; the step so far; bounds on it
     for round_ in repeat(_MAX_ROUNDS):
-        _System(env, with_hessian=True)
+        _System(env, with_hessian=True, load=load)
         stop_if((round_ > 0) & _converged(env))
         first_descent, step, low, high = search.get()
         descent = _total(env, lambda i: scratch.direction[i] * scratch.residual[i])
@@ -192,24 +208,28 @@ def _newton_direction(env: Env) -> None:
         scratch.direction[()] = direction
 
 
-def _store_residual(env: Env, _: Scalar) -> None:
-    _System(env, with_hessian=False)
+def _store_residual(load: Load | None, env: Env, _: Scalar) -> None:
+    _System(env, with_hessian=False, load=load)
 
 
-def store_hessian(env: Env) -> None:
-    _System(env, with_hessian=True)
+def store_hessian(env: Env, load: Load | None = None) -> None:
+    _System(env, with_hessian=True, load=load)
 
 
 def _move_gradient(env: Env, _: Scalar) -> None:
     solve_transposed(env, env.scratch.change.adjoint.__getitem__)
     for i in loop(env.count("dofs")):
-        env.scratch.change.adjoint[i] = 0.0
+        clear_gradient(env, i)
 
 
-def solve_transposed(env: Env, of_change: Callable[[Scalar], Scalar]) -> None:
+def clear_gradient(env: Env, dof: Scalar) -> None:
+    env.scratch.change.adjoint[dof] = 0.0
+
+
+def solve_transposed(env: Env, of_change: Callable[[Scalar], Scalar], load: Load | None = None) -> None:
     """The residual's gradient from Δ's. Sliding friction makes the matrix unsymmetric, so contact needs LU."""
     scratch, n = env.scratch, env.count("dofs")
-    store_hessian(env)
+    store_hessian(env, load)
     gradient = scratch.residual.adjoint
     for i in loop(n):
         gradient[i] = of_change(i)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pliant._trace import Memory, Scalar
+from pliant.solvers.cloth.memory import Cloth
 from pliant.solvers.grid.grid import Grid
 from pliant.solvers.grid.link_sums import LinkSums
 from pliant.solvers.liquid.cells import INTEGERS, REALS, Cells
 from pliant.solvers.liquid.sums import Sums
+from pliant.solvers.model.cloth_tables import cloth_layouts
 from pliant.solvers.model.environment import Constants, Env, State
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Layout, Tables, padded
@@ -67,7 +69,18 @@ class Binding:
             env.grid = self._grid(env, index, grid)
         if features.liquids:
             env.cells = self._cells(env, grid)
+        if features.cloth:
+            env.cloth = self._cloth(env, grid)
         return env
+
+    def _cloth(self, env: Env, number: Scalar) -> Cloth:
+        planes, atomic = cloth_layouts(env.features), self._program.schedule.concurrent
+        return Cloth(
+            env,
+            self._row("cloth_values", number, planes.values.start(None, self.constants)),
+            self._row("cloth_notes", number, planes.notes.start(None, self.constants)).but(atomic=atomic),
+            self._row("cloth_sums", number, padded(env.count("links") * LINK_SUMS)).but(atomic=atomic),
+        )
 
     def _grid(self, env: Env, index: Scalar, number: Scalar) -> Grid:
         features, schedule, sizes = self._program.features, self._program.schedule, self.constants

@@ -27,5 +27,5 @@ def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
                 break
             groups, used = groups | wanted, used + needed
     # With half the memory, twice as many of a rigid scene's small teams fit on a multiprocessor.
-    is_small = not features.soft and "contacts" in groups and used <= room // 2
+    is_small = not features.deformable and "contacts" in groups and used <= room // 2
     return replace(schedule, fast_groups=frozenset(groups), fast_size=room // 2 if is_small else room)

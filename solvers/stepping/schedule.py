@@ -10,10 +10,10 @@ from pliant.solvers.grid.encoding import Encoding
 from pliant.solvers.grid.storage import DenseStorage, Storage
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.tables import GPU_LANES
 from pliant.solvers.runtime.device import runtime
 
 NAMES = ("auto", "per_environment", "chunked")
-_GPU_LANES = 256
 _CPU_SPLIT_FROM = 16_384  # particles; the batch's size must not matter, or results would depend on it
 _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes as long as launching one
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
@@ -81,13 +81,13 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if not on_gpu:
         return Schedule(on_gpu, chunked, runtime().threads * (4 if chunked else 1), 1, is_sorted, wide_loops=wide)
     wide = wide and packing.model.likely_particles >= _GPU_WIDE_FROM and n_envs < _multiprocessors()
-    teams, lanes = (8 if chunked else 2, _GPU_LANES) if packing.features.soft else (16, 32)
+    teams, lanes = (8 if chunked else 2, GPU_LANES) if packing.features.deformable else (16, 32)
     return Schedule(on_gpu, chunked, teams * _multiprocessors(), lanes, is_sorted, wide_loops=wide)
 
 
 def for_gradients(features: Features) -> Schedule:
     if runtime().on_gpu:
-        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.soft else 32, adjoint=True)
+        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.deformable else 32, adjoint=True)
     return Schedule(False, False, runtime().threads, 1, adjoint=True)
 
 

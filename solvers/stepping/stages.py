@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from pliant._trace import Scalar
 from pliant._trace.maths import maximum
+from pliant.solvers.cloth import stage as cloth
 from pliant.solvers.coupling import particles, shapes
 from pliant.solvers.liquid import stage as liquid
 from pliant.solvers.model.environment import Env
@@ -47,31 +48,43 @@ def opening(features: Features) -> Stage:
             *only_if(features.emitters, Phase(cfl.allow_for_emitter, "emitters", differentiable=False, waits=False)),
             ParticlePhase(cfl.allow_for_particle, differentiable=False),
         ),
+        *only_if(
+            features.cloth and features.automatic_substeps,
+            Phase(cfl.allow_for_vertex, "vertices", differentiable=False),
+            *only_if(features.dofs, Phase(cfl.allow_for_shape_on_cloth, "shapes", differentiable=False, waits=False)),
+        ),
     ]
 
 
 def substep(features: Features) -> Stage:
     """Leaves the grid dirty; `grid_reset` follows it."""
     sensing = [*patches.after_solve(features), *inertial.after_solve(features)]
-    if not features.soft:
+    if not features.deformable:
         return [*joints.phases(features), *sensing]
+    placing = [Phase(shapes.place, "shapes", waits=not features.soft), *touch.placing(features)]
+    solves = [*cloth.solving(features), *([liquid.solve(features)] if features.liquids else [])]
+    if not features.soft:
+        reaction = only_if(features.links, Phase(shapes.record_reaction, "links", waits=False))
+        moving = [*joints.phases(features, solves), *sensing, *cloth.advance(features), *reaction]
+        return [*placing, *cloth.search(features), *moving]
     links, movable, nozzles = features.links, features.movable, features.emitters
     decoding = Phase(lambda env, item: env.grid.link_sums.decode(item), _link_sum_count, differentiable=False)
     return [
         Phase(_forget_lists, differentiable=False),
         *only_if(nozzles, Phase(emitters.choose_slots, "emitters", differentiable=False, waits=False)),
         *only_if(links, Phase(lambda env, item: env.grid.link_sums.clear(item), _link_sum_count, waits=False)),
-        Phase(shapes.place, "shapes", waits=False),
-        *touch.placing(features),
+        *placing,
         P2G,
+        *cloth.search(features),
         *only_if(features.liquids, *liquid.assemble()),
         *only_if(movable, Phase(grid_update.measure_contact, dirty_count, many=True), decoding),
-        *joints.phases(features, liquid.solve(features) if features.liquids else None),
+        *joints.phases(features, solves),
         *sensing,
         *only_if(features.liquids, *liquid.finish(features)),
         *only_if(movable, Phase(shapes.store_kick, "shapes", waits=False)),
         Phase(grid_update.update, dirty_count, many=True),
         G2P,
+        *cloth.advance(features),
         Phase(_note_substep, differentiable=False),
         *only_if(links and not movable, decoding),
         *only_if(links, Phase(shapes.record_reaction, "links", waits=not movable)),

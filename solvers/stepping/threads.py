@@ -130,8 +130,16 @@ def _reduce(env: Env, team: Team, phase: Reduction) -> None:
             running.set(combine(running.get(), term(item)))
         return running.get()
 
+    term = partial(phase.term, env)
+    if phase.wide and team.lanes > lanes:
+        share = Variable(0.0)
+        for item in team.each(count):
+            share.set(combine(share.get(), phase.term(env, item)))
+        env.scratch.lane_results[team.lane] = share.get()
+        team.sync()
+        count, term = team.lanes, env.scratch.lane_results.__getitem__
     with when(team.lane < lanes):
-        own = total(team.lane, count, lanes, partial(phase.term, env))
+        own = total(team.lane, count, lanes, term)
         if lanes == 1:
             result[()] = own
             return

@@ -8,6 +8,7 @@ import pydantic
 import pytest
 
 import pliant
+from pliant.engine.entities.cloth import Cable, Cloth
 from pliant.engine.entities.rigid_bodies import RigidBody
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import Emitter, SoftBody
@@ -15,9 +16,10 @@ from pliant.engine.entities.soft_bodies import Emitter, SoftBody
 MODULES = {
     "": "Camera InputError Recorder Recording Scene Simulation SimulationError State init materials scenes specs",
     ".specs": """Actuate Atoms Box Capsule Command Control Cylinder Domain Emitter ExternalForce Gains Heightfield Mesh
-        Move Pin Plane Ranges Reach Rigid Robot Sink Soft Sphere Wave ForceTorque HeightScan Imu Rays Touch""",
+        Move Pin Plane Ranges Reach Rigid Robot Sink Soft Sphere Wave ForceTorque HeightScan Imu Rays Touch Cable
+        Cloth Points Sheet""",
     ".materials": """PRESETS Corotated Deformation Elastic Liquid Material Muscle MuscleGroup NeoHookean Sand Snow
-        VonMises evaluate listing register registry""",
+        VonMises evaluate listing register registry Fabric Rod""",
     ".materials.maths": "IDENTITY clamp cos determinant exp gradient log maximum minimum norm sin sqrt where",
     ".scenes": "describe load names path",
     ".scenes.tasks": """ArmTask LiftCube PourWater ScoopSand ShapeDough Task register Actuation BodyVelocity
@@ -47,6 +49,8 @@ MEMBERS = {
         segment sense sensor_names""",
     SoftBody: SOFT,
     Emitter: f"{SOFT} full set_emitting set_nozzle",
+    Cloth: f"{SOFT} faces thickness",
+    Cable: f"{SOFT} directors radius segments",
     RigidBody: f"{PLACED} mass masses set_external_force set_mass",
     Robot: f"""{PLACED} bias_force control inverse_kinematics jacobian joint_limits joint_names joint_positions
         joint_velocities link_mass link_names link_pose link_velocity mass_matrix set_gains set_joint_positions
@@ -67,5 +71,6 @@ def test_a_class_has_exactly_its_members_and_the_manual_lists_them(kind):
     members = {name for name in dir(kind) if name[0] != "_" and not name.startswith("model_")}
     members -= set(dir(pydantic.BaseModel))
     assert members == set(MEMBERS[kind].split())
-    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    pages = [Path(__file__).parents[2] / "docs" / name for name in ("python.md", "cloth.md")]
+    manual = " ".join(page.read_text(encoding="utf-8") for page in pages)
     assert not members - set(re.findall(r"`(?:Scene\.)?(\w+)", manual))

@@ -1,0 +1,79 @@
+"""Joins the pieces of a scene into one mesh, and lists what meets at each of its vertices."""
+
+import numpy as np
+from scipy import sparse
+
+from pliant.engine.assembly.cloth.rest import Rest
+
+Arrays = dict[str, np.ndarray]
+_BY_VERTEX = ("measure", "director")
+
+
+def joined(rests: list[Rest], x: np.ndarray) -> tuple[Arrays, dict[str, int]]:
+    """The arrays of `cloth_tables` that come from the rest shapes `x`, and their counts."""
+    arrays = _concatenated(rests)
+    corner, size = arrays["corner"], len(x)
+    is_segment = corner[:, 1] == corner[:, 2]
+    pushed = np.where(is_segment[:, None] & (np.arange(3) == 2), arrays["opposite"][:, :1], corner).T.ravel()
+    arrays["corner_count"], arrays["corner_at"] = _lists(size, pushed[pushed >= 0], np.flatnonzero(pushed >= 0))
+
+    is_edge, starts, ends = ~is_segment[:, None] | (np.arange(3) == 0), corner, np.roll(corner, -1, 1)
+    keys = np.where(is_edge, np.minimum(starts, ends) * size + np.maximum(starts, ends), -1)
+    owned, bit = _firsts(keys) & is_edge, 1 << np.arange(3)
+    arrays["marks"] = owned @ bit + (_firsts(corner) @ bit << 3)
+    rows, columns = np.concatenate([starts[owned], ends[owned]]), np.concatenate([ends[owned], starts[owned]])
+    arrays["neighbour_count"], arrays["neighbour"] = _lists(size, rows, columns)
+
+    bending = sparse.coo_array(sparse.block_diag([rest.bending for rest in rests]))
+    arrays["bending_count"], arrays["bending_vertex"] = _lists(size, bending.row, bending.col)
+    arrays["bending_weight"] = _lists(size, bending.row, bending.data)[1]
+    depth = max(int(np.ceil(np.log2(len(corner)) / 2)), 2)
+    arrays["leaf"] = _leaves(x[corner].mean(1), 2 * depth)
+    counts = {"vertices": size, "elements": len(corner), "corners": 3 * len(corner)}
+    counts |= {"tree_depth": depth, "tree_leaves": 4**depth, "tree_nodes": 4 ** (depth + 1) // 3}
+    widths = {"most_corners": "corner_at", "most_neighbours": "neighbour", "most_bending": "bending_vertex"}
+    return arrays, counts | {count: arrays[name].shape[1] for count, name in widths.items()}
+
+
+def _concatenated(rests: list[Rest]) -> Arrays:
+    """A piece that lacks an array has zeros there."""
+    like = {name: array for rest in rests for name, array in rest.arrays.items()}
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in like}
+    first = 0
+    for rest in rests:
+        vertices, elements = len(rest.arrays["measure"]), len(rest.arrays["corner"])
+        for name, example in like.items():
+            own = rest.arrays.get(name, np.zeros((vertices if name in _BY_VERTEX else elements, *example.shape[1:])))
+            parts[name].append(np.where(own >= 0, own + first, -1) if name in ("corner", "opposite") else own)
+        first += vertices
+    return {name: np.concatenate(own) for name, own in parts.items()}
+
+
+def _lists(size: int, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many values each of `size` rows has; and those values, in rows of one length."""
+    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=size)
+    table = np.zeros((size, counts.max()), values.dtype)
+    table[rows[order], np.arange(len(rows)) - (counts.cumsum() - counts)[rows[order]]] = values[order]
+    return counts, table
+
+
+def _firsts(values: np.ndarray) -> np.ndarray:
+    """Marks where each value first occurs."""
+    marks = np.zeros(values.size, bool)
+    marks[np.unique(values, return_index=True)[1]] = True
+    return marks.reshape(values.shape)
+
+
+def _leaves(centers: np.ndarray, halvings: int) -> np.ndarray:
+    """The element at each leaf of a k-d tree, or -1."""
+    group = np.zeros(len(centers), int)
+    for level in range(halvings):
+        lower, upper = np.full((2**level, 3), np.inf), np.full((2**level, 3), -np.inf)
+        np.minimum.at(lower, group, centers)
+        np.maximum.at(upper, group, centers)
+        order = np.lexsort((centers[np.arange(len(group)), (upper - lower).argmax(1)[group]], group))
+        sizes, own = np.bincount(group), group[order]
+        group[order] = 2 * own + (2 * (np.arange(len(group)) - (sizes.cumsum() - sizes)[own]) >= sizes[own])
+    leaves = np.full(2**halvings, -1)
+    leaves[group] = np.arange(len(group))
+    return leaves

@@ -1,0 +1,1 @@
+"""Cloth and cables. Start with `stage.py`."""

@@ -1,0 +1,83 @@
+"""Finds where a vertex is pinned, and where it or its edges may meet a shape within a substep."""
+
+from pliant._trace import Array, Scalar, Variable, loop, repeat, when
+from pliant._trace.maths import array, maximum, norm, where
+from pliant.solvers.cloth import tree
+from pliant.solvers.cloth.contact_law import DEEPEST, softness
+from pliant.solvers.cloth.contacts import Contact, Finder, Kind
+from pliant.solvers.cloth.memory import Piece, neighbours
+from pliant.solvers.coupling.shapes import PlacedShape
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.records import Form, Surface
+
+_HALVINGS = 10
+_FLAT = 1e-3  # [rad] by which a surface must turn under an edge, for more than its ends to touch
+
+
+def find_for_vertex(env: Env, vertex: Scalar, finder: Finder) -> None:
+    cloth, piece = env.cloth, Piece(env, vertex)
+    x, v, pin = cloth.before.x[vertex], cloth.before.motion[vertex][:3], cloth.mesh.pin[vertex]
+    if Surface.PIN in env.features.surfaces:
+        _find_pins(env, vertex, pin, finder)
+    margin = tree.MARGIN * piece.record.spacing
+    reach = piece.radius + margin + piece.record.longest_edge + 2 * env.substep() * norm(v)
+    for index in loop(env.count("shapes")):
+        shape = PlacedShape(env, index)
+        with when((shape.record.surface <= Surface.STICKY) & shape.may_touch(x - reach, x + reach)):
+            near = piece.radius + margin + 2 * env.substep() * norm(v - shape.velocity(x))
+            for probe, distance, normal in shape.walls(x):
+                with when((distance < near) & _feels(env, vertex, shape, distance)):
+                    finder.add(Kind.SHAPE, [vertex, -1, -1, -1], index, probe)
+                if env.features.forms - {Form.PLANE}:
+                    is_close = (distance < near + piece.record.longest_edge) & (probe == 0)
+                    with when(is_close & (shape.record.form != Form.PLANE)):
+                        _find_edges(env, vertex, finder, index, normal, near)
+
+
+def _find_pins(env: Env, vertex: Scalar, pin: Scalar, finder: Finder) -> None:
+    mesh, noted = env.cloth.mesh, env.cloth.work.pin_contact
+    noted[vertex] = -1
+    with when(pin >= 0):
+        noted[vertex, 0] = finder.add(Kind.PIN, [vertex, -1, -1, -1], pin)
+        if env.features.cables:
+            piece = Piece(env, vertex)
+            with when(piece.is_cable & (vertex < piece.record.last)), when(mesh.pin[vertex + 1] == pin):
+                noted[vertex, 1] = finder.add(Kind.TWIST, [vertex, -1, -1, -1], pin)
+
+
+def _feels(env: Env, vertex: Scalar, shape: PlacedShape, distance: Scalar) -> Scalar:
+    """A pinned vertex ignores what cannot give way to it. One that lies within what it hangs from ignores that."""
+    if Surface.PIN not in env.features.surfaces:
+        return True
+    mesh, piece, link = env.cloth.mesh, Piece(env, vertex), shape.record.link
+    pin = mesh.nearest_pin[vertex]
+    holder, is_pinned = env.shape(maximum(pin, 0)).link, mesh.pin[vertex] >= 0
+    is_buried = piece.radius - distance > 0.75 * DEEPEST * softness(piece.radius, piece.record.spacing)
+    are_rigid = (env.link(holder).movable == 0) & (env.link(link).movable == 0)
+    return ~((is_pinned & ((holder == link) | are_rigid)) | ((pin >= 0) & (holder == link) & (link != 0) & is_buried))
+
+
+def _find_edges(env: Env, vertex: Scalar, finder: Finder, index: Scalar, normal: Array, near: Scalar) -> None:
+    """An edge that lies over a corner, or a thin rod, is nearest to it where the distance's slope changes sign."""
+    shape, x = PlacedShape(env, index), env.cloth.before.x[vertex]
+    for end in neighbours(env, vertex):
+        edge = env.cloth.before.x[end] - x
+        with when((end > vertex) & (normal @ edge < 0)):
+            last_slope = shape.distance(x + edge)[1] @ edge
+            with when((last_slope > 0) & (last_slope - normal @ edge > _FLAT * norm(edge))):
+                ends = Variable(array([[0.0, normal @ edge], [1.0, last_slope]]))  # a place and its slope
+                seen = Variable(array([0.0, 0.0, 0.0, 0.0]))
+                for _ in repeat(_HALVINGS):
+                    low, high = ends.get()
+                    middle = (low[0] + high[0]) / 2
+                    distance, outward = shape.distance(x + edge * middle)
+                    here = array([middle, outward @ edge])
+                    ends.set(where(here[1] < 0, array([here, high]), array([low, here])))
+                    seen.set(array([distance, *outward]))
+                (low, high), (distance, *outward) = ends.get(), seen.get()
+                is_across = (array(outward) @ edge) ** 2 < 0.9 * (edge @ edge)
+                is_felt = _feels(env, vertex, shape, distance) & _feels(env, end, shape, distance)
+                with when((distance < near) & is_across & is_felt):
+                    curving = maximum((high[1] - low[1]) * 2**_HALVINGS, _FLAT * norm(edge))
+                    found = finder.add(Kind.EDGE_ON_SHAPE, [vertex, end, -1, -1], index)
+                    Contact(env, found).write(along=array([(low[0] + high[0]) / 2, 1 / curving]))

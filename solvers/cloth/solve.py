@@ -1,0 +1,207 @@
+"""Finds the vertices' motion v at the end of a substep, together with the joints' change of velocity Δ.
+
+    m (v − v before) = h m g + elastic impulse(v) + contact impulse(v, Δ).
+
+It is backward Euler, with the elements linearised about the start of the substep (Baraff and Witkin 1998). Only contact
+is then not linear. A round takes each contact's law anew, solves the joints with the cloth held, and then the cloth
+with the joints giving way. Rounds end when one finds nothing to do. The adjoint makes the same rounds on the transposed
+system, in which they bring in the one part that is not symmetric: the load's effect on friction.
+"""
+
+from collections.abc import Callable
+
+from pliant._trace import Array, Scalar, Variable, loop, when
+from pliant._trace.maths import array, constant, maximum, where
+from pliant.solvers.cloth import conjugate_gradients as solver
+from pliant.solvers.cloth import contact_law, contacts, elements, links
+from pliant.solvers.cloth.contacts import Contact, Kind
+from pliant.solvers.cloth.memory import Field, masses
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Loop, Phase, Solve, Stage, only_if
+from pliant.solvers.rigid import substep as joints
+from pliant.solvers.rigid.joint_forces import System
+
+_SOLUTION = solver.Unknowns(lambda env: env.cloth.work.solution, lambda env: env.scratch.change)
+_MULTIPLIERS = solver.Unknowns(lambda env: env.cloth.work.residual.adjoint, lambda env: env.scratch.residual.adjoint)
+_TOLERANCE = 1e-3  # [m/s] of a substep's velocities, in float32
+_FORCING = 1e-2  # by which a round shrinks the size of the residual, if that is not enough
+_ROUNDS = 24
+
+
+def phases(features: Features) -> Stage:
+    """These leave the `solution`, each contact's `impulse`, and `scratch.cloth_wrench`."""
+    movable = features.movable
+    relation = [
+        *_impulses(features, held=True),
+        Phase(lambda env, item: elements.store_impulses(env, item, _held(env), loaded=True), "elements"),
+        Phase(_store_residual, "vertices"),
+        *only_if(movable, *joints.newton(features, _held_load).relation),
+    ]
+    return [
+        Solve(search=_search(features), relation=relation, adjoint=_adjoint(features)),
+        *only_if(movable, Phase(_keep_change, "dofs")),
+        *_impulses(features, held=False),
+    ]
+
+
+def _search(features: Features) -> Stage:
+    def guess(env: Env, vertex: Scalar) -> None:
+        env.cloth.work.solution[vertex] = env.cloth.before.motion[vertex]
+
+    def push_elements(env: Env, element: Scalar) -> None:
+        elements.brace(env, element)
+        elements.store_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
+
+    def target(env: Env) -> Scalar:
+        return env.scratch.cloth_enough[()]
+
+    change, tolerance = _SOLUTION.joints, 1e-9 if features.double else _TOLERANCE
+    opening = [
+        Phase(contact_law.linearise, contacts.count),
+        Phase(push_elements, "elements", waits=False),
+        *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
+        *solver.precondition(_SOLUTION, tolerance),
+        *solver.start(lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")),
+    ]
+    return [
+        Phase(guess, "vertices"),
+        Phase(elements.loosen, "elements", waits=False),
+        Phase(contact_law.begin, contacts.count, waits=False),
+        links.clear(waits=False),
+        *_rounds(features, opening, _SOLUTION, target),
+    ]
+
+
+def _adjoint(features: Features) -> Stage:
+    y, movable = _MULTIPLIERS, features.movable
+
+    def restore_change(env: Env, dof: Scalar) -> None:
+        env.scratch.change[dof] = env.scratch.cloth_change[dof]
+
+    def push_contact(env: Env, index: Scalar) -> None:
+        contact = Contact(env, index)
+        u = contact.motion(y.vertices(env).__getitem__) - contact.kick(y.joints(env) if movable else None)
+        contact.write(trial=contact_law.transposed_impulse(contact, u))
+
+    def push_elements(env: Env, element: Scalar) -> None:
+        elements.store_impulses(env, element, y.vertices(env).__getitem__, loaded=False)
+
+    def residual(env: Env, vertex: Scalar) -> Array:
+        field = y.vertices(env).__getitem__
+        pushes = elements.gather_impulse(env, vertex, field, False) + contacts.gather_impulse(env, vertex, "trial")
+        return env.cloth.work.solution.adjoint[vertex] + pushes - solver.inertia(env, vertex) * field(vertex)
+
+    def target(env: Env) -> Scalar:
+        return env.scratch.cloth_first_size[()] * (1e-18 if features.double else 1e-8)
+
+    def clear_vertex(env: Env, vertex: Scalar) -> None:
+        env.cloth.work.solution.adjoint[vertex] = 0.0
+
+    opening = [
+        Phase(push_contact, contacts.count),
+        Phase(push_elements, "elements", waits=False),
+        *only_if(movable, *links.linearise(y.joints), Phase(_solve_joints_transposed), *links.follow(y.joints)),
+        *solver.start(residual),
+    ]
+    return [
+        *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_joints_search(features)),
+        Phase(contact_law.linearise_exactly, contacts.count),
+        links.clear(waits=False),
+        *solver.precondition(_SOLUTION, 0.0),
+        *_rounds(features, opening, y, target),
+        Phase(clear_vertex, "vertices"),
+        *only_if(movable, Phase(joints.clear_gradient, "dofs", waits=False)),
+    ]
+
+
+def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Callable[[Env], Scalar]) -> Stage:
+    limit = _ROUNDS * (4 if features.double else 1)
+
+    def begin(env: Env, _: Scalar) -> None:
+        env.plan.cloth_unsettled[()] = 1
+
+    def decide(env: Env, _: Scalar) -> None:
+        """The last round takes no step, so that the joints have always met the final contacts."""
+        scratch, size = env.scratch, env.scratch.cloth_size[()]
+        with when(env.round == 0):
+            scratch.cloth_first_size[()] = size
+        is_open = (size > 2 * target(env)) | (env.plan.cloth_unsettled[()] != 0)
+        if y is _MULTIPLIERS:  # where friction jams, its rounds would grow
+            is_open = is_open & ((env.round < 3) | (size < scratch.cloth_first_size[()]))
+        env.plan.cloth_goes_on[()] = where(is_open & (env.round < limit - 1) & env.finite([size]), 1, 0)
+        scratch.cloth_target[()], env.plan.cloth_unsettled[()] = maximum(target(env), size * _FORCING), 0
+        env.plan.cloth_rounds.add((), 1)
+
+    round_ = [*opening, Phase(decide), solver.iterate(features, y)]
+    return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]
+
+
+def _joints_search(features: Features) -> Stage:
+    return joints.newton(features, links.linear_load).search
+
+
+def _solve_joints_transposed(env: Env, _: Scalar) -> None:
+    """Ends as the search does, with the Hessian stored."""
+    scratch = env.scratch
+
+    def gradient(i: Scalar) -> Scalar:
+        total = Variable(scratch.change.adjoint[i] + scratch.cloth_pull[i])
+        for j in loop(links.touched_dofs(env)):
+            total.add(scratch.cloth_inertia[i, j] * scratch.cloth_origin[j])
+        return total.get()
+
+    joints.solve_transposed(env, gradient, links.linear_load)
+    joints.store_hessian(env, links.linear_load)
+
+
+def _impulses(features: Features, held: bool) -> Stage:
+    """With `held`, no gradient passes to the solution."""
+
+    def store(env: Env, index: Scalar) -> None:
+        contact, change = Contact(env, index), env.scratch.cloth_change
+        field = _held(env) if held else env.cloth.work.solution.__getitem__
+        u = contact_law.velocity(contact, field, joints.Held(change) if held else change)
+        contact.write(impulse=(impulse := contact_law.Law(env, contact, u).impulse()))
+        if features.links:
+            with when(contact.kind < Kind.POINT), when((link := env.shape(contact.other).link) != 0):
+                links.tell(env, link, contact, impulse)
+
+    def store_wrench(env: Env, link: Scalar) -> None:
+        env.scratch.cloth_wrench[link] = links.wrench(env, link)
+
+    def store_joint(env: Env, dof: Scalar) -> None:
+        env.scratch.cloth_impulse[dof] = links.on_joint(env, dof, lambda env, link: env.scratch.cloth_wrench[link])
+
+    return [
+        *only_if(features.links, links.clear(6)),
+        Phase(store, contacts.count),
+        *only_if(features.links, Phase(store_wrench, "links")),
+        *only_if(features.movable and (held or features.liquids), Phase(store_joint, "dofs")),
+    ]
+
+
+def _residual(env: Env, vertex: Scalar, field: Field, impulse: str) -> Array:
+    gravity = array([*(env.world.gravity * env.substep()), 0.0][: env.cloth.width])
+    pushes = elements.gather_impulse(env, vertex, field, loaded=True) + contacts.gather_impulse(env, vertex, impulse)
+    mass, motion = masses(env, vertex), field(vertex)
+    dragged = (solver.inertia(env, vertex) - mass) * motion
+    return mass * (env.cloth.before.motion[vertex] - motion + gravity) - dragged + pushes
+
+
+def _store_residual(env: Env, vertex: Scalar) -> None:
+    env.cloth.work.residual[vertex] = _residual(env, vertex, _held(env), "impulse")
+
+
+def _held(env: Env) -> Field:
+    return lambda vertex: constant(env.cloth.work.solution[vertex])
+
+
+def _held_load(env: Env, system: System) -> None:
+    for dof in loop(env.count("dofs")):
+        system.push(dof, env.scratch.cloth_impulse[dof] / env.substep())
+
+
+def _keep_change(env: Env, dof: Scalar) -> None:
+    """A liquid's solve would overwrite it."""
+    env.scratch.cloth_change[dof] = env.scratch.change[dof]

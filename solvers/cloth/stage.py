@@ -1,0 +1,65 @@
+"""The order of the work on cloth and cables in a substep: `search`, `solving` and `advance`."""
+
+from pliant._trace import Scalar, when
+from pliant.solvers.cloth import (
+    contact_law,
+    contact_points,
+    contacts,
+    elements,
+    obstacles,
+    particles,
+    proximity,
+    solve,
+    tree,
+)
+from pliant.solvers.cloth.contacts import Contact, Finder
+from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import ParticlePhase, Phase, Solve, Stage, only_if
+from pliant.solvers.model.records import Failure, Surface
+
+
+def search(features: Features) -> Stage:
+    """Follows the placing of the shapes."""
+    return only_if(
+        features.cloth,
+        *contacts.forget(),
+        Solve(search=tree.phases(), relation=()),
+        Phase(_find_contacts, "vertices", differentiable=False),
+        Phase(proximity.find_for_edges, "elements", differentiable=False, waits=False),
+        *only_if(features.soft, ParticlePhase(particles.find_contacts, differentiable=False)),
+        *contacts.index_by_vertex(),
+        Phase(contact_points.describe, contacts.count, waits=False),
+    )
+
+
+def solving(features: Features) -> Stage:
+    """In place of the joints' own solve."""
+    return solve.phases(features) if features.cloth else ()
+
+
+def advance(features: Features) -> Stage:
+    return only_if(features.cloth, Phase(elements.advance, "elements"), Phase(_advance_vertex, "vertices"))
+
+
+def _find_contacts(env: Env, vertex: Scalar) -> None:
+    finder = Finder(env, vertex)
+    if env.features.forms:
+        obstacles.find_for_vertex(env, vertex, finder)
+    proximity.find_for_vertex(env, vertex, finder)
+
+
+def _advance_vertex(env: Env, vertex: Scalar) -> None:
+    cloth, h = env.cloth, env.substep()
+    motion = cloth.work.solution[vertex]
+    x = cloth.before.x[vertex] + motion[:3] * h
+    env.fail_if(~env.finite([x.sum() + motion.sum()]), Failure.NOT_FINITE)
+    cloth.after.x[vertex], cloth.after.motion[vertex] = x, motion
+    if Surface.PIN not in env.features.surfaces:
+        return
+    for place in range(1 + env.features.cables):
+        with when((index := cloth.work.pin_contact[vertex, place]) >= 0):
+            pin = Contact(env, index)
+            u = contact_law.velocity(pin, cloth.work.solution.__getitem__, env.scratch.cloth_change)
+            for axis, speed in [(3, pin.normal @ u)] if place else enumerate(u):
+                cloth.after.slack[vertex, axis] = cloth.before.slack[vertex, axis] + speed * h

@@ -1,0 +1,279 @@
+"""The cases G1 to G7 of docs/validation.md. Each function builds its scene, and returns what it measured."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+
+import pliant
+
+G = 9.81
+TOWEL = {"type": "fabric", "area_density": 0.15, "stretch_stiffness": 300, "bending_stiffness": 2e-6, "thickness": 5e-4}
+RUBBER = {"type": "rod", "youngs_modulus": 2e6, "density": 1100}
+TABLE = {"type": "rigid", "shape": {"type": "plane"}, "fixed": True, "friction": 0.5}
+DOWN = [0, 1, 0, 0]
+
+
+def build(entities, domain=None, scene=(), **options):
+    keys = {"entities": entities, **({"domain": domain} if domain else {}), **dict(scene)}
+    return pliant.Scene.from_dict(keys).build(**options)
+
+
+def box(*size):
+    return {"type": "box", "size": list(size)}
+
+
+def ball(radius):
+    return {"type": "sphere", "radius": radius}
+
+
+def sheet(size, spacing, material=TOWEL, **keys):
+    return {"type": "cloth", "shape": {"type": "sheet", "size": size}, "spacing": spacing, "material": material, **keys}
+
+
+def cable(points, radius=0.002, material=RUBBER, **keys):
+    return {"type": "cable", "points": np.asarray(points).tolist(), "radius": radius, "material": material, **keys}
+
+
+def run(sim, seconds):
+    sim.step(round(seconds / sim.scene.dt))
+
+
+def mean_over(sim, seconds, read):
+    values = []
+    for _ in range(round(seconds / sim.scene.dt)):
+        sim.step()
+        values.append(read())
+    return torch.stack(values).mean(0)
+
+
+def points(body, env=0):
+    return body.positions[env].detach().cpu().double().numpy()
+
+
+def crossings(cloth, env=0):
+    """How many edges pass through a triangle that they are no part of."""
+    from scipy.spatial import cKDTree
+
+    x, faces = points(cloth, env), cloth.faces.cpu().numpy()
+    edges = np.unique(np.sort(np.stack([faces, np.roll(faces, 1, 1)], 2).reshape(-1, 2), 1), axis=0)
+    near = cKDTree(x[edges].mean(1)).sparse_distance_matrix(
+        cKDTree(x[faces].mean(1)), 2 * cloth.spacing, output_type="ndarray"
+    )
+    edges, faces = edges[near["i"]], faces[near["j"]]
+    apart = ~(edges[:, :, None] == faces[:, None]).any((1, 2))
+    (p, q), (a, b, c) = x[edges[apart]].transpose(1, 0, 2), x[faces[apart]].transpose(1, 0, 2)
+
+    def side(*corners):
+        return np.sign(np.linalg.det(np.stack(corners[1:], 1) - corners[0][:, None]).round(15))
+
+    around = side(p, q, a, b) + side(p, q, b, c) + side(p, q, c, a)
+    return int(((side(a, b, c, p) * side(a, b, c, q) < 0) & (np.abs(around) == 3)).sum())
+
+
+def catenary(span=0.4, drop=0.1, material=RUBBER, radius=0.001):
+    """The sag of a cable that starts as a V, over the catenary's."""
+    ends = [[-span / 2, 0, 0], [span / 2, 0, 0]]
+    pins = [{"shape": ball(5e-4), "position": end} for end in ends]
+    sim = build({"rope": cable([ends[0], [0, 0, -drop], ends[1]], radius, material, pins=pins)})
+    run(sim, 1.5)
+    sag = -float(mean_over(sim, 0.5, lambda: sim["rope"].positions[0, :, 2].min()))
+    length = 2 * math.hypot(span / 2, drop)
+    a = brentq(lambda a: 2 * a * math.sinh(span / (2 * a)) - length, 0.01, 100)
+    return sag / (a * (math.cosh(span / (2 * a)) - 1))
+
+
+def cantilever_strip(length=0.06, spacing=0.005, offset=0.0, along=0, bending=2e-4, material=TOWEL):
+    """The tip's deflection over w L⁴ / 8 D. The clamp ends `offset` past a row of vertices."""
+    size, clamp, place = [0.02, 0.02], [0.1, 0.1, 0.1], [0.0, 0.0, 0.0]
+    size[along], place[along] = length + 0.02, -0.05 - length / 2 + 0.01 + offset
+    material = material | {"bending_stiffness": bending}
+    sim = build({"strip": sheet(size, spacing, material, pins=[{"shape": box(*clamp), "position": place}])})
+    tip = sim["strip"].positions[0, :, along] > size[along] / 2 - 1e-5
+    run(sim, 0.6)
+    drop = -float(mean_over(sim, 0.2, lambda: sim["strip"].positions[0, tip, 2].mean()))
+    return drop / (material["area_density"] * G * (length - offset) ** 4 / (8 * bending))
+
+
+def cantilever_rod(length=0.1, radius=0.002, modulus=2e7, direction=(1, 0, 0)):
+    way = np.array(direction) / np.linalg.norm(direction)
+    pins = [{"shape": ball(0.02), "position": list(-0.02 * way)}]
+    sim = build({"rod": cable([-0.017 * way, length * way], radius, RUBBER | {"youngs_modulus": modulus}, pins=pins)})
+    run(sim, 0.6)
+    drop = -float(mean_over(sim, 0.2, lambda: sim["rod"].positions[0, -1, 2]))
+    return drop / (1100 * G * length**4 / (2 * modulus * radius**2))
+
+
+def hanging_weight(mass=0.1, material=TOWEL, width=0.06, length=0.1, spacing=0.01):
+    """A sheet's strain, over F / (k × width)."""
+    bar = box(width + 0.01, 0.004, 0.004)
+    pins = [
+        {"shape": bar, "position": [0, 0, length / 2]},
+        {"shape": bar, "position": [0, 0, -length / 2], "to": "weight"},
+    ]
+    upright = [math.sqrt(0.5), math.sqrt(0.5), 0, 0]
+    weight = {"type": "rigid", "shape": box(width, 0.01, 0.01), "position": [0, 0, -length / 2 - 0.004], "mass": mass}
+    sim = build({"sheet": sheet([width, length], spacing, material, orientation=upright, pins=pins), "weight": weight})
+    start, parameters = sim["weight"].position[0, 2].clone(), sim["sheet"].material
+    run(sim, 1.0)
+    stretch = float(mean_over(sim, 0.3, lambda: start - sim["weight"].position[0, 2]))
+    force = G * (mass + float(sim["sheet"].masses.sum()) / 2)
+    return stretch / length / (force / (float(parameters["stretch_stiffness"]) * width))
+
+
+def pinch_scene(size=0.12, spacing=0.005, material=TOWEL, friction=1.0, gravity_compensation=True, **options):
+    arm = {
+        "type": "robot",
+        "model": "panda",
+        "friction": friction,
+        "gravity_compensation": gravity_compensation,
+        "joint_positions": [0, 0.5, 0, -1.9, 0, 2.4, 0.8, 0.02, 0.02],
+        "start": {"link": "hand", "position": [0.55, 0, 0.12], "orientation": DOWN},
+    }
+    towel = sheet([size, size], spacing, material, position=[0.55, 0, 0.0005])
+    domain = {"lower": [0.3, -0.25, -0.02], "upper": [0.8, 0.25, 0.4], "cell_size": 0.008}
+    return build({"table": TABLE, "towel": towel, "arm": arm}, domain, **options)
+
+
+def move_hand(sim, start, end, seconds, grip, watch=lambda: None):
+    """`grip` is the force that closes each finger [N]."""
+    arm, steps = sim["arm"], round(seconds / sim.scene.dt)
+    for step in range(steps):
+        part = 0.5 - 0.5 * math.cos(math.pi * (step + 1) / steps)
+        goal = arm.inverse_kinematics("hand", np.add(start, np.subtract(end, start) * part), DOWN)
+        arm.control(position=goal[:, :7], joints=arm.joint_names[:7])
+        arm.control(force=-grip, joints=arm.joint_names[7:])
+        sim.step()
+        watch()
+
+
+def pinch(sim, grip=10.0, watch=lambda: None):
+    """The height of the towel's top under the hand when it is lifted, then when it has been shaken; and its height
+    after the hand has opened.
+    """
+    above, low, high, aside = [0.55, 0, 0.12], [0.55, 0, 0.1128], [0.55, 0, 0.28], [0.58, 0.02, 0.29]
+
+    def slack():
+        return float(sim["arm"].link_pose("hand")[0][0, 2] - sim["towel"].positions[0, :, 2].max())
+
+    move_hand(sim, above, low, 0.2, 0.0, watch)
+    move_hand(sim, low, low, 0.6, grip, watch)
+    move_hand(sim, low, high, 0.6, grip, watch)
+    lifted, bottom = slack(), float(sim["towel"].positions[0, :, 2].min())
+    for start, end in [(high, aside), (aside, high)] * 2:
+        move_hand(sim, start, end, 0.12, grip, watch)
+    shaken = slack()
+    move_hand(sim, high, high, 0.8, -2.0, watch)
+    return {
+        "lifted": lifted,
+        "bottom": bottom,
+        "shaken": shaken,
+        "released": float(sim["towel"].positions[0, :, 2].max()),
+    }
+
+
+def gripped_weight(share, grip=2.0, friction=0.6):
+    """How far a strip slips between the fingers [m], under `share` of the Coulomb limit 2 μ N."""
+    arm = {
+        "type": "robot",
+        "model": "panda",
+        "friction": friction,
+        "gravity_compensation": True,
+        "joint_positions": [0, 0.5, 0, -1.9, 0, 2.4, 0.8, 0.0003, 0.0003],
+        "start": {"link": "hand", "position": [0.55, 0, 0.3], "orientation": DOWN},
+    }
+    mass, bottom = share * 2 * friction * grip / G, 0.16
+    weight = {"type": "rigid", "shape": box(0.02, 0.02, 0.02), "position": [0.55, 0, bottom - 0.01], "mass": mass}
+    pins = [{"shape": box(0.05, 0.01, 0.002), "position": [0.55, 0, bottom], "to": "weight"}]
+    upright = [math.sqrt(0.5), math.sqrt(0.5), 0, 0]
+    strip = sheet([0.015, 0.06], 0.005, "cotton", position=[0.55, 0, bottom + 0.03], orientation=upright, pins=pins)
+    sim = build({"strip": strip, "weight": weight, "arm": arm})
+    place, top = [0.55, 0, 0.3], lambda: float(sim["strip"].positions[0, :, 2].max())
+    for part in np.linspace(0, 1, 21):
+        sim.set_gravity([0, 0, -G * part])
+        move_hand(sim, place, place, 0.01, grip)
+    start = top()
+    move_hand(sim, place, place, 0.2, grip)
+    return start - top()
+
+
+def fold_and_part(size=0.1, spacing=0.005, material=TOWEL, watch=lambda sim: None):
+    """A bar carries one edge of a towel over to the other, and then lifts it. Returns what was seen on the way."""
+    bar = {"type": "rigid", "shape": ball(2e-4), "position": [size / 2, size, 0.001], "kinematic": True}
+    pins = [{"shape": box(0.002, 2 * size, 0.01), "position": [size / 2, 0, 0], "to": "bar"}]
+    towel = sheet([size, size], spacing, material, position=[0, 0, 0.0005], pins=pins)
+    sim = build({"table": TABLE, "towel": towel, "bar": bar})
+    x, crossed = points(sim["towel"]), [0]
+    upper, lower = x[:, 0] > 0.3 * size, x[:, 0] < -0.3 * size
+
+    def carry(velocity, seconds):
+        sim["bar"].set_velocity(linear=velocity)
+        for _ in range(round(seconds / 0.05)):
+            run(sim, 0.05)
+            crossed.append(crossings(sim["towel"]))
+            watch(sim)
+
+    for velocity, seconds in (
+        ([-size, 0, size], 0.3),
+        ([-size * 4 / 3, 0, 0], 0.3),
+        ([-size * 0.8, 0, -size * 0.99], 0.3),
+    ):
+        carry(velocity, seconds)
+    carry([0, 0, 0], 0.2)
+    x = points(sim["towel"])
+    folded = {"apart": np.abs(x[upper, 0].mean() - x[lower, 0].mean()), "gap": x[upper, 2].min() - x[lower, 2].max()}
+    carry([0, 0, 2.5 * size], 0.6)
+    carry([0, 0, 0], 0.2)
+    return folded | {"crossings": max(crossed), "hanging": np.ptp(points(sim["towel"])[:, 2]) / size}
+
+
+def trampoline(load, seconds=0.6, size=0.1, spacing=0.005, cell=0.008, material=TOWEL):
+    """What the frame reads, over the weight of the cloth and its load; and the simulation."""
+    edges = [([size, 0.002], [0, s * size / 2]) for s in (-1, 1)] + [
+        ([0.002, size], [s * size / 2, 0]) for s in (-1, 1)
+    ]
+    pins = [{"shape": box(*extent, 0.01), "position": [*place, 0], "to": "frame"} for extent, place in edges]
+    frame = {"type": "rigid", "shape": ball(0.002), "position": [size, size, 0], "fixed": True}
+    domain = {"lower": [-0.6 * size, -0.6 * size, -0.06], "upper": [0.6 * size, 0.6 * size, 0.1], "cell_size": cell}
+    sim = build({"cloth": sheet([size, size], spacing, material, pins=pins), "frame": frame, "load": load}, domain)
+    run(sim, seconds)
+    force = -float(mean_over(sim, 0.2, lambda: sim["frame"].contact_force()[0, 2]))
+    mass = sim["load"].masses.sum() if load["type"] == "soft" else load["mass"]
+    return force / (G * float(mass + sim["cloth"].masses.sum())), sim
+
+
+def fallen_through(sim):
+    """How many of the load's particles are under the cloth."""
+    from scipy.interpolate import LinearNDInterpolator
+
+    cloth, load = points(sim["cloth"]), points(sim["load"])
+    return int((load[:, 2] < LinearNDInterpolator(cloth[:, :2], cloth[:, 2], -0.02)(load[:, :2])).sum())
+
+
+def capstan(share, friction=0.3, post=0.02, radius=0.001, light=0.05, material="rope"):
+    """How far the heavier weight sinks in 0.4 s [m], when their ratio is `share` × exp(μ π)."""
+    arc, reach = np.linspace(0, math.pi, 33), post + radius
+    line = [[reach, 0, -0.1], *np.stack([reach * np.cos(arc), 0 * arc, reach * np.sin(arc)], 1), [-reach, 0, -0.1]]
+    pins = [
+        {"shape": ball(5e-4), "position": list(end), "to": to} for end, to in ((line[0], "heavy"), (line[-1], "light"))
+    ]
+    masses = {"heavy": light * share * math.exp(friction * math.pi), "light": light}
+    weights = {
+        name: {"type": "rigid", "shape": ball(0.008), "position": list(end), "mass": masses[name]}
+        for name, end in (("heavy", line[0]), ("light", line[-1]))
+    }
+    shape, lying = {"type": "cylinder", "radius": post, "height": 0.1}, [math.sqrt(0.5), math.sqrt(0.5), 0, 0]
+    fixed = {"type": "rigid", "shape": shape, "orientation": lying, "fixed": True, "friction": friction}
+    sim = build({"rope": cable(line, radius, material, pins=pins), "post": fixed, **weights})
+    run(sim, 0.1)
+    start = float(sim["heavy"].position[0, 2])
+    run(sim, 0.3)
+    return start - float(sim["heavy"].position[0, 2])
+
+
+def overhand(radius):
+    """The points of a loose overhand knot along x."""
+    t = np.linspace(-2.65, 2.65, 120)
+    loop = np.stack([np.sin(t) + 2 * np.sin(2 * t), 2 * np.cos(2 * t) - np.cos(t), np.sin(3 * t)], 1) * 4 * radius
+    return loop
