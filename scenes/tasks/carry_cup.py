@@ -5,20 +5,20 @@ import torch
 from pliant.scenes.tasks.actions import BodyVelocity
 from pliant.scenes.tasks.task import Task
 
-_SPEED = 0.6  # m/s
+_SPEED = 0.5  # m/s
 
 
 class CarryCup(Task):
-    """Bring a full cup to rest over a coaster in 1.2 s, and spill under 1% of its water. Actions are accelerations."""
+    """Bring a full cup to rest over a coaster in 1.2 s, and spill under 1% of its water."""
 
     scene_file = Path(__file__).with_name("carry_cup.yaml")
     actions = [BodyVelocity("cup", (_SPEED, _SPEED, 0), workspace=((-0.045, -0.085, 0), (0.285, 0.085, 1)))]
     episode_steps = 24
-    acceleration = 2.0  # m/s²
+    lag = 0.2  # with which the cup takes up the velocity that an action asks for [s]
 
     def act(self, action: torch.Tensor) -> None:
-        velocity = self.sim["cup"].velocity[:, :2].nan_to_num() + self.acceleration * self.dt * action
-        super().act((velocity / _SPEED).clamp(-1, 1))
+        present = self.sim["cup"].velocity[:, :2].nan_to_num() / _SPEED
+        super().act(present + self.dt / self.lag * (action - present))
 
     def gap(self) -> torch.Tensor:
         """From the cup to the coaster [m], shape (E, 2)."""
@@ -46,4 +46,5 @@ class CarryCup(Task):
         return (self.gap().norm(dim=1) < 0.02) & (self.sim["cup"].velocity.norm(dim=1) < 0.1) & (self.spilt() < 0.01)
 
     def lost(self) -> torch.Tensor:
-        return self.spilt() > 0.1
+        x, y, _ = self.sim["cup"].position.unbind(1)
+        return (self.spilt() > 0.1) | ((x - 0.12).abs() > 0.16) | (y.abs() > 0.08)  # or the workspace would brake it

@@ -44,7 +44,7 @@ def flip_in_hand(task, step):
 
 
 def carry_cup(task, step):
-    return (15 * task.gap() - 4 * task.sim["cup"].velocity[:, :2]).clamp(-0.6, 0.6)
+    return (12 * task.gap() - task.sim["cup"].velocity[:, :2]).clamp(-0.6, 0.6)
 
 
 def walk_on_sand(task, step):
