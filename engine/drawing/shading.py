@@ -64,6 +64,7 @@ def _color(a: Any, hit: _Hit, pixel: Scalar, x: Scalar, y: Scalar) -> Array:
     light, depth = View(a.lights, hit.view.env, a.light_size, a.light_size), m.minimum(hit.depth.get(), 1e4 * a.scale)
     sun, openness = Variable(m.maximum(-(normal @ light.axes[2]), 0.0)), Variable(1.0)
     with when((a.shadows > 0) & (hit.haze.get() < 0.99)):
+        hit.color.set(m.maximum(hit.color.get(), 0.12 + 0.3 * hit.color.get()))  # or what is black would have no shape
         with when(sun.get() > 0):
             sun.set(sun.get() * _lit(a, light, hit.view.position + hit.ray * depth, normal, x, y))
         openness.set(_openness(a, hit.view, x, y, depth, hit.view.axes @ normal))

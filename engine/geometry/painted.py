@@ -10,8 +10,8 @@ from pliant.engine.geometry.mending import weld_and_tell
 
 _SHARP = math.cos(math.radians(35))  # between the normals of two faces
 _GREY = 0.8  # of a part without colours, beside one that has them
-_TEXTURE_STEPS = 64  # a texture is sampled at least this often across its mesh
-_MOST_FACES = 200_000  # past which nothing is divided further
+_TEXTURE_STEPS = 64  # a texture is sampled up to this often across its mesh
+_TEXTURED_FACES = 10_000  # past which it is divided no further
 
 
 class Painted(NamedTuple):
@@ -45,18 +45,19 @@ def welded(mesh: Painted) -> Painted:
 
 def textured(vertices: np.ndarray, faces: np.ndarray, uv: np.ndarray, image: np.ndarray) -> Painted:
     """Samples `image` (rows, columns, 3) at the corners of finer triangles. `uv` (F, 3, 2) runs right and down."""
-    fine = divided(welded(Painted(vertices, faces, uv)), np.ptp(vertices, 0).max() / _TEXTURE_STEPS)
+    fine = divided(welded(Painted(vertices, faces, uv)), np.ptp(vertices, 0).max() / _TEXTURE_STEPS, _TEXTURED_FACES)
     assert fine.colors is not None
     uv, size = np.nan_to_num(fine.colors), np.array(image.shape[1::-1])
     texel = (np.where((uv < 0) | (uv > 1), uv % 1, uv) * size).astype(int).clip(0, size - 1)
     return fine._replace(colors=image[texel[..., 1], texel[..., 0]])
 
 
-def divided(mesh: Painted, longest: float) -> Painted:
-    """Halves edges until none is longer than `longest`. Both faces of an edge are split, so no crack opens."""
+def divided(mesh: Painted, longest: float, enough: int) -> Painted:
+    """Halves edges until none is longer than `longest`, or there are `enough` faces. No crack opens."""
     vertices, faces = mesh.vertices, mesh.faces.astype(np.int64)
     corners = np.zeros((len(faces), 3, 0)) if mesh.colors is None else mesh.colors
-    while len(faces) < _MOST_FACES and (long := _lengths(vertices, faces) > longest).any():
+    while len(faces) < enough and (lengths := _lengths(vertices, faces)).max(initial=0) > longest:
+        long = lengths > max(longest, 0.72 * lengths.max())  # the longest first, or slivers would multiply
         halved, first = np.unique(_edge_keys(faces)[long]), len(vertices)
         vertices = np.concatenate([vertices, (vertices[halved >> 32] + vertices[halved & 0xFFFFFFFF]) / 2])
         for _ in range(3):  # a face may have three such edges, and the longest goes first

@@ -19,6 +19,7 @@ from pliant.materials import Liquid, Sand
 
 _LONGEST_EDGE = 1.5  # spacings, of a skin
 _MOST_EDGES = 100  # across a skin, however fine its particles
+_ENOUGH_FACES = 200_000
 _TRUE_VOLUME = 0.02  # a mesh whose parts overlap encloses more than the body
 
 
@@ -54,7 +55,7 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float) -> L
     if material.flows and mesh.colors is None:
         return look
     longest = max(_LONGEST_EDGE * look.step, 2 * solid.half_extents().max() / _MOST_EDGES)
-    mesh = divided(mesh._replace(vertices=placed(entity, mesh.vertices + collider.position)), longest)
+    mesh = divided(mesh._replace(vertices=placed(entity, mesh.vertices + collider.position)), longest, _ENOUGH_FACES)
     if mesh.colors is not None:
         look.colors = mesh.colors.mean(1)[cKDTree(mesh.vertices[mesh.faces].mean(1)).query(rest)[1]]
     if not material.flows and (skin := bind(mesh, rest)):

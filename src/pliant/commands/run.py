@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pliant.engine.states.state import State
 
 ColorBy = Annotated[str | None, typer.Option(help="body, speed or stress. By default, as the scene's camera says.")]
+Draw = Annotated[str | None, typer.Option(help="surfaces or particles. By default, as the scene's camera says.")]
 _OUT = "A file to write: .png, .gif, .mp4, .h5, .usdc, .vtk, .ply or .state. May repeat."
 
 
@@ -40,16 +41,15 @@ def run(
     size: Annotated[str | None, typer.Option(help="Of pictures, such as 640x480.")] = None,
     color_by: ColorBy = None,
     as_json: AsJson = False,
+    draw: Draw = None,
 ) -> None:
     """Run a scene, write pictures and recordings of it, and print where everything ended."""
     with interrupts() as ctrl_c:
         from pliant.engine.output.outputs import Recorder, check_outputs
 
         loaded, paths, shown = scene_to_run(scene), out or [], show or [0]
-        camera, state = (
-            camera_with(loaded.camera, size, color_by),
-            _read_state(resume, loaded) if resume else None,
-        )
+        camera = camera_with(loaded.camera, size, color_by, draw)
+        state = _read_state(resume, loaded) if resume else None
         n_envs = n_envs or (state.n_envs if state else 1)
         if state and state.n_envs not in (1, n_envs):
             raise InputError(f"{resume}: holds {state.n_envs} environments, not {n_envs}. Leave out --n-envs.")
@@ -87,8 +87,8 @@ def scene_to_run(source: str) -> "Scene":
     return open_scene(source)
 
 
-def camera_with(camera: "Camera", size: str | None, color_by: str | None) -> "Camera":
-    changes: dict[str, Any] = {}
+def camera_with(camera: "Camera", size: str | None, color_by: str | None, draw: str | None) -> "Camera":
+    changes: dict[str, Any] = {} if draw is None else {"draw": draw}
     if color_by is not None and color_by.lower() != camera.color_by:
         changes |= {"color_by": color_by, "color_max": None}
     if size is not None:

@@ -10,7 +10,7 @@ import typer
 import pliant
 from pliant._errors import InputError, optional_module
 from pliant.commands.interrupts import interrupts
-from pliant.commands.run import ColorBy, camera_with, scene_to_run, steps_per_frame
+from pliant.commands.run import ColorBy, Draw, camera_with, scene_to_run, steps_per_frame
 from pliant.commands.scenes import Device
 
 
@@ -22,6 +22,7 @@ def view(
     seed: Annotated[int, typer.Option(min=0, help="For the scene's random ranges.")] = 0,
     fps: Annotated[float, typer.Option(min=1, max=120, help="Frames a second, at most.")] = 25.0,
     color_by: ColorBy = None,
+    draw: Draw = None,
 ) -> None:
     """Play a scene or a recording in the browser, served on 127.0.0.1."""
     with interrupts() as ctrl_c, ExitStack() as stack:
@@ -34,12 +35,12 @@ def view(
             recording = stack.enter_context(pliant.Recording(source))
             if not len(recording):
                 raise InputError(f"{source}: was stopped before its first frame. Record it again.")
-            camera = camera_with(pliant.Camera(**recording.scene.get("camera", {})), None, color_by)
+            camera = camera_with(pliant.Camera(**recording.scene.get("camera", {})), None, color_by, draw)
             pliant.init(device)
             frames = Replay(recording)
         else:
             scene = scene_to_run(source)
-            camera = camera_with(scene.camera, None, color_by)
+            camera = camera_with(scene.camera, None, color_by, draw)
             pliant.init(device)
             print("Compiling…", file=sys.stderr)
             sim = scene.build(n_envs, seed=seed)

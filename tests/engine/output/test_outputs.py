@@ -168,6 +168,7 @@ def test_an_output_given_in_the_wrong_place_is_explained(written, device):
         ("a.png", {"size": "9000x480"}, "width: should be less than or equal to 4096"),
         ("a.png", {"show": [1]}, "numbered 0 to 0"),
         ("a.png", {"color_by": "heat"}, "'body', 'speed' or 'stress'"),
+        ("a.png", {"draw": "balls"}, "'surfaces' or 'particles'"),
         ("a.gif", {"fps": 60}, "at most 50"),
         ("a.mp4", {}, r'pip install "\.\[video\]"'),
     ],
