@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from scenery import ELASTIC, WATER, G, about_y, box, check, rigid, robot, scene, series, slow, soft
+from scenery import ELASTIC, WATER, G, about_y, box, check, rigid, robot, scene, series, soft
 
 import pliant
 from pliant.materials import PRESETS, Deformation, Elastic, Sand, registry
@@ -47,7 +47,8 @@ def test_sand_in_simple_shear_yields_at_tan_phi(cohesion):
     assert np.log(stretches.astype(float)).sum() == pytest.approx(-3e-3) and opened == 0
 
 
-@pytest.mark.parametrize("cell", [0.01, slow(0.008), slow(0.005)])
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", [0.01, 0.008, 0.005])
 def test_b6_a_bar_yields_and_stays_stretched(tmp_path, cell):
     metal = {"type": "von_mises", "youngs_modulus": 1e6, "poisson_ratio": 0.3, "yield_stress": 1e4}
     ends = ((-0.035, None), (0.035, "rig.grip"))

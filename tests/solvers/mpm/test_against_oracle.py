@@ -10,15 +10,22 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from scenery import G, box, momentum, rigid, scene, series, soft
+from scenery import G, box, momentum, rigid, scene, series, slow, soft
 from scipy.spatial.transform import Rotation
 
 from pliant.materials import Liquid, registry
+from pliant.solvers.runtime.device import runtime
 
 SCHEDULES = ["per_environment", "chunked"]
+# Float64 holds the first more tightly, and most other tests run it in float32.
+ONLY_IF_SLOW = "per_environment" if runtime().precision == "f32" else None
 DT, SUBSTEPS, CELL, STEPS = 2e-3, 5, 0.01, 10
 HEIGHT = 0.1  # of the ceiling, which is slippery, and the depth of the bottom, which is sticky
 TURN = Rotation.from_rotvec([0.1, -0.06, 0.08])
+
+
+def row(*values):
+    return slow(*values) if ONLY_IF_SLOW in values else pytest.param(*values)
 
 
 def solid(law, youngs_modulus, poisson_ratio, density, **more):
@@ -153,7 +160,7 @@ def test_the_oracle_and_the_scenes_have_every_law():
 
 
 @pytest.mark.both_precisions
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", [row(name) for name in SCHEDULES])
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in BODIES for name in BODIES[kind]])
 def test_a_law_agrees_with_the_oracle(kind, name, schedule, double, device):
     errors, reached = deformed(kind, schedule)[name]
@@ -165,7 +172,7 @@ def test_a_law_agrees_with_the_oracle(kind, name, schedule, double, device):
         assert (errors < ((1e-11, 1e-9, 1e-5) if double else (4e-5, 4e-3, 60))).all()
 
 
-each_scene = pytest.mark.parametrize(("kind", "schedule"), [(kind, name) for kind in BODIES for name in SCHEDULES])
+each_scene = pytest.mark.parametrize(("kind", "schedule"), [row(kind, name) for kind in BODIES for name in SCHEDULES])
 FRICTIONS = [0, 0.1, 2]
 
 
@@ -235,7 +242,7 @@ def test_a_frictionless_floor_takes_no_momentum_along_it(kind, schedule, double)
 
 
 @pytest.mark.both_precisions
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", [row(name) for name in SCHEDULES])
 def test_sliding_solids_obey_coulombs_law(schedule):
     impulse = landing("solids", schedule)["force"][:, 1].sum(0)
     assert 0.97 < impulse[:2].norm() / -impulse[2] / FRICTIONS[1] <= 1  # not all points slide the same way

@@ -151,7 +151,7 @@ def test_a7_a_grip_holds_or_slides_by_coulomb(tmp_path):
     check("A7 slip [mm]", (0.27 - sim["cube"].center_of_mass[0, 2]) * 1e3, 0, abs=2)
 
 
-@pytest.mark.parametrize("held", ["fixed", "by a servo"])
+@pytest.mark.parametrize("held", ["fixed", slow("by a servo")])
 def test_a8_a_link_reads_force_and_torque(tmp_path, held):
     joint = '<joint type="slide" axis="0 0 1"/>' * (held != "fixed")
     table = f'<body name="table" pos="0 0 0.043">{joint}<geom type="box" size="0.09 0.06 0.01" mass="0.1"/></body>'
