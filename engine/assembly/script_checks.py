@@ -5,6 +5,7 @@ from typing import Any
 from pliant._errors import InputError, suggest
 from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.description import entities
+from pliant.engine.mechanisms.indices import indices_of
 from pliant.solvers.model.records import Joint
 
 
@@ -18,13 +19,15 @@ def check_script(assembly: Assembly) -> None:
             if control := command.control:
                 joints = [name for part in parts for name in part.joint_names]
                 values = next(x for x in (control.position, control.velocity, control.force) if x is not None)
-                _check_choice(control.joints, joints, values, "joint")
+                _check_length(
+                    values, len(indices_of(control.joints or None, joints, "joint", command.entity)), "joints"
+                )
             if command.actuate:
                 mechanism = assembly.mechanisms[command.entity]
-                if mechanism.no_actuation or not mechanism.actuators:
-                    raise InputError(f"{mechanism.no_actuation or 'its file has no actuators'}. Use `control`.")
+                mechanism.check_actuated(command.entity)
                 names = [actuator.name for actuator in mechanism.actuators]
-                _check_choice(command.actuate.actuators, names, command.actuate.ctrl, "actuator")
+                chosen = indices_of(command.actuate.actuators or None, names, "actuator", command.entity)
+                _check_length(command.actuate.ctrl, len(chosen), "actuators")
             if command.external_force:
                 _check_pushed(assembly, command.entity, command.external_force.link)
             if command.action in ("velocity", "angular_velocity") and parts[0].link.joint != Joint.FREE:
@@ -36,16 +39,6 @@ def check_script(assembly: Assembly) -> None:
                 _check_length(
                     command.wave.phase if command.wave else command.activation, len(groups) or 1, "muscle groups"
                 )
-
-
-def _check_choice(chosen: list[str | int] | None, names: list[str], values: Any, kind: str) -> None:
-    for item in chosen or ():
-        if item not in names and item not in range(-len(names), len(names)):
-            raise InputError(f"no {kind} {item!r}. {suggest(item, names)}")
-    named = [names[item] if isinstance(item, int) else item for item in chosen or ()]
-    if len(set(named)) < len(named):
-        raise InputError(f"names the {kind} {max(named, key=named.count)!r} twice. Keep one.")
-    _check_length(values, len(chosen or names), f"{kind}s")
 
 
 def _check_pushed(assembly: Assembly, name: str, link: str | None) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pliant._errors import InputError
 from pliant.engine.entities.batch import Batch
-from pliant.engine.entities.choices import Chosen, as_key, indices_of
+from pliant.engine.entities.choices import Chosen, as_key
+from pliant.engine.mechanisms.indices import indices_of
 from pliant.engine.mechanisms.parts import Mechanism
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, Values, as_tensor
@@ -26,7 +26,7 @@ class _Group:
 
 class Actuators:
     def __init__(self, robot: str, batch: Batch, mechanism: Mechanism) -> None:
-        self._robot, self._batch, self._mechanism, self._refusal = robot, batch, mechanism, mechanism.no_actuation
+        self._robot, self._batch, self._mechanism = robot, batch, mechanism
         self.names = [actuator.name for actuator in mechanism.actuators]
         self._numbers = np.array([actuator.index for actuator in mechanism.actuators], dtype=int)
         self._on = Columns.of(batch.packing.settings, "actuators.on", self._numbers)
@@ -43,9 +43,7 @@ class Actuators:
         return self._group(None).ctrl.read(self._batch.settings)
 
     def actuate(self, u: Values, actuators: Chosen, envs: Envs) -> None:
-        if self._refusal or not self.names:
-            reason = self._refusal or "its file has no actuators"
-            raise InputError(f"{self._robot!r} cannot be actuated: {reason}. Use control.")
+        self._mechanism.check_actuated(self._robot)
         batch, group = self._batch, self._group(actuators)
         batch.write_settings(group.ctrl, u, envs, "u")
         batch.write_settings(self._on, 1.0, envs, "u")

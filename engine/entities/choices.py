@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from pliant._errors import InputError, suggest
+from pliant._errors import InputError
 
 Chosen = Iterable[str | int] | str | int | None  # names or indices; None for all
 Key = tuple[str | int, ...] | None
@@ -19,17 +19,3 @@ def as_key(chosen: Chosen, kind: str) -> Key:
     if not all(isinstance(item, str | int | np.integer) and not isinstance(item, bool) for item in key):
         raise InputError(f"{kind}s should be names or indices, such as range(7), but is {chosen!r:.60}.")
     return key
-
-
-def indices_of(key: Key, names: list[str], kind: str, robot: str) -> list[int]:
-    def index(item: str | int) -> int:
-        if item in names:
-            return names.index(str(item))
-        if isinstance(item, int | np.integer) and -len(names) <= item < len(names):
-            return int(item) % len(names)
-        raise InputError(f"{robot!r} has no {kind} {item!r}. {suggest(item, names)}")
-
-    indices = list(range(len(names))) if key is None else [index(item) for item in key]
-    if len(set(indices)) < len(indices):
-        raise InputError(f"{kind}s names one {kind} twice: {key}.")
-    return indices

@@ -12,18 +12,17 @@ from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities import sites
 from pliant.engine.entities.actuators import Actuators
 from pliant.engine.entities.batch import Batch
-from pliant.engine.entities.choices import Chosen, as_key, indices_of
+from pliant.engine.entities.choices import Chosen, as_key
 from pliant.engine.entities.followers import Followers
 from pliant.engine.entities.reaching import Reacher, as_targets
 from pliant.engine.entities.rigid_bodies import Placed
 from pliant.engine.mechanisms.gearing import first_leader, geared
-from pliant.engine.mechanisms.parts import Mechanism, Part, Site
+from pliant.engine.mechanisms.indices import indices_of
+from pliant.engine.mechanisms.parts import Mechanism, Part, Site, link_named
 from pliant.engine.tensors import quaternions
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, Values, as_mask, as_tensor, check_at_least_zero, on_host, selection
 from pliant.solvers.model.records import UNLIMITED, Joint, Mode
-
-Joints = Chosen
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ class Robot(Placed):
             return solution + self._reachers[link].least_change(found, self.joint_positions, targets, rows)
         return solution
 
-    def set_joint_positions(self, q: Values, joints: Joints = None, envs: Envs = None) -> None:
+    def set_joint_positions(self, q: Values, joints: Chosen = None, envs: Envs = None) -> None:
         """Coupled joints that `joints` leaves out go along."""
         group = self._group(joints)
         if self._balls:
@@ -199,7 +198,7 @@ class Robot(Placed):
             turn = recomputed(quaternions.from_rotation_vector, positions[:, first : first + 3])
             self._batch.write_state(columns, turn, chosen, "q")
 
-    def set_joint_velocities(self, qd: Values, joints: Joints = None, envs: Envs = None) -> None:
+    def set_joint_velocities(self, qd: Values, joints: Chosen = None, envs: Envs = None) -> None:
         """Coupled joints that `joints` leaves out go along."""
         group = self._group(joints)
         self._batch.write_state(group.columns["qd"], qd, envs, "qd")
@@ -211,7 +210,7 @@ class Robot(Placed):
         position: Values = None,
         velocity: Values = None,
         force: Values = None,
-        joints: Joints = None,
+        joints: Chosen = None,
         envs: Envs = None,
     ) -> None:
         """Gives joints a target position, a target velocity or a force. It holds until it is changed."""
@@ -248,7 +247,7 @@ class Robot(Placed):
         self._push(link, envs, force, torque)
 
     def set_gains(
-        self, kp: Values = None, kv: Values = None, force_limit: Values = None, joints: Joints = None, envs: Envs = None
+        self, kp: Values = None, kv: Values = None, force_limit: Values = None, joints: Chosen = None, envs: Envs = None
     ) -> None:
         """Force = kp (target − position) + kv (target velocity − velocity), clamped to ± force_limit."""
         group, given = self._group(joints), {"kp": kp, "kv": kv, "force_limit": force_limit}
@@ -303,9 +302,7 @@ class Robot(Placed):
         return [index for index, leader in enumerate(self._leaders) if leader in leaders]
 
     def _link(self, name: str) -> Part:
-        if not isinstance(name, str) or name not in self._links:
-            raise InputError(f"{self.name!r} has no link {name!r}. {suggest(name, self._links)}")
-        return self._links[name]
+        return link_named(name, self._links, self.name)
 
     def _frame(self, name: str) -> Site:
         if not isinstance(name, str) or name not in self._frames:
@@ -314,11 +311,10 @@ class Robot(Placed):
 
     def _frame_jacobian(self, name: str) -> torch.Tensor:
         site = self._frame(name)
-        return sites.jacobian(
-            site, self._jacobian(site.part), self._batch.scratch("kinematics", "pose")[:, site.part.index, 3:]
-        )
+        of_link = self._jacobian(site.part)
+        return sites.jacobian(site, of_link, self._pose(site.part)[1]) if site.is_offset else of_link
 
-    def _group(self, joints: Joints) -> _Group:
+    def _group(self, joints: Chosen) -> _Group:
         if (key := as_key(joints, "joint")) not in self._groups:
             indices = indices_of(key, self._joint_names, "joint", self.name)
             dofs, state, settings = self._dofs[indices], self._batch.packing.state, self._batch.packing.settings

@@ -25,7 +25,7 @@ def jacobian(site: Site, of_link: torch.Tensor, orientation: torch.Tensor) -> to
         swing = quaternions.cross(columns[:, 3:].mT, _arm(site, turn)[:, None]).mT
         return torch.cat([columns[:, :3] + swing, columns[:, 3:]], 1)
 
-    return recomputed(shifted, of_link, orientation) if site.is_offset else of_link
+    return recomputed(shifted, of_link, orientation)
 
 
 def _arm(site: Site, orientation: torch.Tensor) -> torch.Tensor:

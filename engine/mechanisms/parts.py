@@ -176,12 +176,15 @@ class Mechanism:
         is_plain = not self.pairs and not any(shape.priority or shape.is_smooth for shape in shapes)
         return values.pop() if is_plain and len(values) == 1 else BY_SHAPE
 
+    def check_actuated(self, entity: str) -> None:
+        if self.no_actuation or not self.actuators:
+            reason = self.no_actuation or "its file has no actuators"
+            raise InputError(f"{entity!r} cannot be actuated: {reason}. Use `control`.")
+
     def pushed_part(self, entity: str, link: str | None) -> Part:
         """The link that is to take an external force, or else the base. Refuses one that no force can move."""
         links = {part.name: part for part in self.parts if part.name}
-        if link is not None and not (isinstance(link, str) and link in links):
-            raise InputError(f"{entity!r} has no link {link!r}. {suggest(link, links)}")
-        part = self.base if link is None else links[link]
+        part = self.base if link is None else link_named(link, links, entity)
         if link is None and not part.name:
             raise InputError(f"{entity!r} has no floating base. Name the link that takes the force.")
         if not part.link.movable:
@@ -194,3 +197,9 @@ class Mechanism:
         """Its links and sites, by name. A site that has a link's name is "site:name"."""
         links = {part.name: Site(part) for part in self.parts if part.name}
         return links | {f"site:{name}" if name in links else name: site for name, site in self.sites.items()}
+
+
+def link_named(name: str, links: dict[str, Part], entity: str) -> Part:
+    if not isinstance(name, str) or name not in links:
+        raise InputError(f"{entity!r} has no link {name!r}. {suggest(name, links)}")
+    return links[name]

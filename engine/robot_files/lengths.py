@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import mujoco
@@ -76,6 +77,12 @@ class Lengths:
                     yield stretch if obstacle is None else self._wrapped(stretch, obstacle)
                 start, obstacle = end, None
 
+    @cached_property
+    def _at_rest(self) -> Any:
+        data = mujoco.MjData(self.m)
+        mujoco.mj_kinematics(self.m, data)
+        return data
+
     def _wrapped(self, stretch: Stretch, wrap: int) -> Stretch:
         m, span = self.m, stretch.span
         geom, side = m.wrap_objid[wrap], round(m.wrap_prm[wrap])
@@ -84,8 +91,7 @@ class Lengths:
         body = self.bodies[m.geom_bodyid[geom]]
         stretch.sites["obstacle"] = Site(body, m.geom_pos[geom].copy(), m.geom_quat[geom].copy())
         if side >= 0:
-            stretch.sites["side"], data = self.site(side), mujoco.MjData(m)
-            mujoco.mj_kinematics(m, data)
+            stretch.sites["side"], data = self.site(side), self._at_rest
             if np.linalg.norm(data.site_xpos[side] - data.geom_xpos[geom]) < span.radius:
                 span.wrap = Wrap.THROUGH
         return stretch

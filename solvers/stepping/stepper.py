@@ -34,7 +34,7 @@ class Stepper:
         No layout changes, and neither does anything while they are zero. So a tape may replay its earlier steps.
         """
         old = self.packing.features
-        if (actuated and not old.actuated) or (pushed and not old.pushed):
+        if old.movable and ((actuated and not old.actuated) or (pushed and not old.pushed)):
             new = Features.of(self.packing.model, old.double, actuated or old.actuated, pushed or old.pushed)
             if new != old:
                 self.packing.features, substeps = new, self.planned("substeps")
