@@ -1,21 +1,25 @@
 """The `Simulation` of soft bodies, rigid bodies and robots."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from pliant.engine.assembly.assemble import check_start, model_of
-from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.assembly.assembly import Assembly, Start
 from pliant.engine.description import cloth, entities
+from pliant.engine.description.camera import Camera
+from pliant.engine.description.ranges import CAMERA
 from pliant.engine.description.scene import SceneDescription
+from pliant.engine.drawing.stage import Frame
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.cloth import Cable, Cloth
 from pliant.engine.entities.rigid_bodies import RigidBody
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import Emitter, SoftBody
+from pliant.engine.entities.variants import Variants
 from pliant.engine.running.failures import FailureWatch
 from pliant.engine.running.randomize import Randomizer
 from pliant.engine.running.script import Player
@@ -54,6 +58,9 @@ class BodySimulation(Simulation):
         self._steps, self._failure = Columns.of(packing.state, "steps"), Columns.of(packing.state, "failure")
         self._gravity = Columns.of(packing.settings, "world.gravity")
         self._adopt(self._make_entities())
+        self._variants = [
+            self._give_variants(name, start) for name, plan in self._assembly.bodies.items() if plan.variants
+        ]
         self._robots = [entity for entity in self._entities.values() if isinstance(entity, Robot)]
         emitters = [entity for entity in self._entities.values() if isinstance(entity, Emitter)]
         self._watch = FailureWatch(self._batch, emitters, options.check_every)
@@ -103,6 +110,8 @@ class BodySimulation(Simulation):
 
     def reset(self, envs: Envs = None) -> None:
         self._batch.reset(envs)
+        for variants in self._variants:
+            variants.place(envs)
         self._randomizer.draw(envs)
         self._common_step = 0 if envs is None else None
 
@@ -158,6 +167,16 @@ class BodySimulation(Simulation):
     def _link_poses(self) -> torch.Tensor | None:
         return self._batch.scratch("kinematics", "pose").detach().clone() if self._assembly.mechanisms else None
 
+    def _frame(self, fields: Collection[str] = (), camera: Camera | None = None) -> Frame:
+        frame, own = super()._frame(fields), self.scene.camera
+        setting = partial(self._batch.packing.settings.view, self._batch.settings.detach())
+        if any(isinstance(entity, RigidBody) for entity in self._entities.values()):
+            frame.scales = setting("links.scale").clone()
+        is_own = all(getattr(camera or own, key) == getattr(own, key) for key in ("position", "look_at", "attach"))
+        if is_own and CAMERA in self.scene.randomize:
+            frame.camera_shifts = setting("world.camera_shift").clone()
+        return frame
+
     def _link_reactions(self) -> torch.Tensor | None:
         return self._batch.packing.state.view(self._batch.state, "reaction") if self._assembly.mechanisms else None
 
@@ -174,6 +193,11 @@ class BodySimulation(Simulation):
                 yield name, RigidBody(name, batch, assembly.mechanisms[name], assembly.owners[name])
             elif isinstance(entity, entities.Robot):
                 yield name, Robot(name, batch, assembly.mechanisms[name], assembly.owners[name], assembly.frames(name))
+
+    def _give_variants(self, name: str, start: Start) -> Variants:
+        body = self._entities[name]
+        body._variants = Variants(name, self._batch, body._index, start.variants[body._index])
+        return body._variants
 
     def _stiff_substeps(self) -> int:
         domain = self.scene.domain

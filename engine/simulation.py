@@ -131,7 +131,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def reset(self, envs: Envs = None) -> None:
-        """Restores the starting state and controls, and keeps materials, masses, gains, friction and gravity.
+        """Restores the starting state and controls, and keeps all else that was set, such as materials and sizes.
 
         Then it draws anew what the scene's `randomize` names.
         Resetting every environment, by `envs=None`, starts a new tape.
@@ -187,11 +187,11 @@ class Simulation(ABC):
             which is infinite where there is nothing.
         """
         renderer = self._renderer(camera or self.scene.camera)
-        return renderer(self._frame(renderer.fields))
+        return renderer(self._frame(renderer.fields, camera))
 
     def segment(self, camera: Camera | None = None) -> torch.Tensor:
         """The entity at the centre of each pixel, as its place in `list(sim)`, or −1: shape (E, height, width)."""
-        return self._renderer(camera or self.scene.camera).labels(self._frame())
+        return self._renderer(camera or self.scene.camera).labels(self._frame((), camera))
 
     @abstractmethod
     def _advance(self, steps: int) -> None: ...
@@ -215,7 +215,8 @@ class Simulation(ABC):
         return self._kept_stage
 
     @torch.no_grad()
-    def _frame(self, fields: Collection[str] = ()) -> Frame:
+    def _frame(self, fields: Collection[str] = (), camera: Camera | None = None) -> Frame:
+        """For a `camera`, which is the scene's by default."""
         return frame_of(self._entities, self.time, self._link_poses(), fields)
 
     @outlasting_inference

@@ -25,7 +25,7 @@ def assembly_of(scene: SceneDescription) -> Assembly:
 
 def model_of(assembly: Assembly) -> tuple[Model, Start]:
     """Samples particles, distances and hulls. The assembly stays as it is, for the next build."""
-    model = replace(assembly.model, bodies=[], muscles=[], muscle_of={}, pin_of={}, shapes=[], voxels=[])
+    model = replace(assembly.model, bodies=[], variants=[], muscles=[], muscle_of={}, pin_of={}, shapes=[], voxels=[])
     start = Start({"q": assembly.q, "qd": assembly.qd, "act": assembly.act, "used": []})
     soft.add_particles(assembly, model, start)
     pieces.add_pieces(assembly, model, start)

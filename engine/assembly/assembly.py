@@ -35,7 +35,10 @@ class Sample:
 
 @dataclass
 class PlannedBody:
-    """A soft body or an emitter. Only a small body has its `sample` yet; `count` estimates that of a large one."""
+    """A soft body or an emitter. Only a small body has its `sample` yet; `count` estimates that of a large one.
+
+    A body with `variants` has a plan for each, and the `collider` of the first.
+    """
 
     index: int
     record: Body
@@ -43,6 +46,7 @@ class PlannedBody:
     count: int = 0
     collider: Any = None
     sample: Sample | None = None
+    variants: list["PlannedBody"] = field(default_factory=list)
 
 
 @dataclass
@@ -84,6 +88,7 @@ class Start:
     """How a simulation begins: arrays of the state, and fields of each body's particles, by their names."""
 
     state: dict[str, list[float]]
+    variants: dict[int, dict[str, np.ndarray]] = field(default_factory=dict)  # by body: fields, with a row a variant
     particles: list[dict[str, Any]] = field(default_factory=list)
     cloth: dict[str, np.ndarray] = field(default_factory=dict)
 

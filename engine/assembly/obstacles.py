@@ -52,9 +52,9 @@ def add_shapes(assembly: Assembly, model: Model) -> None:
         shape = Shape(obstacle.link, geometry.form)
         if not isinstance(geometry, Plane):
             shape.size = geometry.half_extents()
-            is_thin = geometry.wall_thickness() < _THIN * cell and np.sort(shape.size)[1] > cell
-            if surface == Surface.SOLID and is_thin and model.bodies:
-                shape.wall = geometry.wall_thickness() / 2
+            if surface == Surface.SOLID and model.bodies and 0 < (thickness := geometry.wall_thickness()) < np.inf:
+                shape.wall = thickness / 2
+                shape.thin_scales = np.array([cell / np.sort(shape.size)[1], _THIN * cell / thickness])
         if isinstance(geometry, MeshSolid):
             if id(geometry) not in sampled:
                 voxels, shape.voxel_size = signed_distances(geometry, cell, min(radii))

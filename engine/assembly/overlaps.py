@@ -67,7 +67,8 @@ def _meet(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _drawn(assembly: Assembly) -> set[str]:
     """The entities that do not start where the scene puts them, because `randomize` moves them or what carries them."""
-    drawn = {name for name, r in assembly.scene.randomize.items() if r.position or r.rotation_deg or r.joint_positions}
+    keys = "position", "rotation_deg", "joint_positions", "scale", "variant"
+    drawn = {name for name, ranges in assembly.scene.randomize.items() if any(getattr(ranges, key) for key in keys)}
     roots = [root for name, mechanism in assembly.mechanisms.items() if name in drawn for root in mechanism.roots]
     return drawn | {part.entity for root in roots for part in root.walk()}
 

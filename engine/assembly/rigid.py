@@ -83,6 +83,7 @@ def _rigid_body(assembly: Assembly, name: str, body: entities.Rigid) -> Mechanis
     if link.joint == Joint.FREE:
         part.start_speed = np.array([*body.velocity, *rotation(body.orientation).inv().apply(body.angular_velocity)])
     if not isinstance(solid := collider.geometry, Plane):
+        link.by_density = float(not body.mass)
         link.mass = body.mass or (body.density or 1000.0) * solid.volume()
         link.center, link.inertia = collider.position + solid.center_of_mass(), link.mass * solid.unit_inertia()
     return Mechanism([part], parts=[part])

@@ -17,7 +17,18 @@ from pliant.materials import Liquid, Material, evaluate
 from pliant.materials import Muscle as MuscleLaw
 from pliant.materials.material import law_of
 from pliant.solvers.model.model import Model
-from pliant.solvers.model.records import GRID_MARGIN, MAX_BIRTHS, Body, Emitter, Form, Muscle, Shape, Surface, World
+from pliant.solvers.model.records import (
+    GRID_MARGIN,
+    MAX_BIRTHS,
+    Body,
+    Emitter,
+    Form,
+    Muscle,
+    Shape,
+    Surface,
+    Variant,
+    World,
+)
 from pliant.solvers.particles.ordering import initial_order
 
 MAX_PARTICLES = 64_000_000  # in one environment
@@ -51,8 +62,13 @@ def plan_bodies(assembly: Assembly) -> None:
         parameters = np.pad(values, (0, width - len(values)))
         record = Body(0, 0, model.laws.index(law_of(material)), field, 0.0, spacing / 2, friction, parameters)
         assembly.bodies[name] = plan = PlannedBody(index, record, spacing)
-        if isinstance(entity, entities.Soft):
-            _plan_soft(assembly, name, entity, plan)
+        if isinstance(entity, entities.Soft) and entity.variants:
+            plan.variants = [PlannedBody(index, record, spacing) for _ in entity.variants]
+            for number, (shape, own) in enumerate(zip(entity.variants, plan.variants, strict=True)):
+                _plan_soft(assembly, name, entity, own, _solid(assembly, shape, "entities", name, "variants", number))
+            plan.collider, plan.count = plan.variants[0].collider, max(own.count for own in plan.variants)
+        elif isinstance(entity, entities.Soft):
+            _plan_soft(assembly, name, entity, plan, _solid(assembly, entity.shape, "entities", name, "shape"))
         else:
             _plan_emitter(assembly, name, entity, plan)
 
@@ -64,28 +80,43 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
         model.bodies.append(body)
         _try_law(entity.material)  # type: ignore[attr-defined]
         if isinstance(entity, entities.Soft):
-            sample = plan.sample or _sample(assembly, name, entity, plan)
-            local, positions, spin = (
-                sample.local,
-                placed(entity, sample.local),
-                np.cross(np.eye(3), entity.angular_velocity),
-            )
-            body.capacity, body.radius = len(local), sample.step / 2
-            body.volume = plan.collider.geometry.volume() / len(local)
-            start.particles.append(
-                {"x": positions, "v": entity.velocity + (positions - entity.position) @ spin.T, "C": spin}
-            )
-            start.state["used"].append(body.capacity)
-            model.likely_particles += body.capacity
-            for link, held in sample.pins:
-                model.pin_of.setdefault(plan.index, np.full(len(local), -1))[held] = len(model.shapes)
-                model.shapes.append(Shape(link, Form.PLANE, surface=Surface.PIN))
+            local = _add_soft(assembly, name, entity, model, start)
         else:
             assert isinstance(entity, entities.Emitter)
             local = np.broadcast_to(np.zeros(3), (body.capacity, 3))
             start.particles.append({"x": np.clip(entity.position, model.world.lower, model.world.upper), "active": 0.0})
             start.state["used"].append(0)
         _add_muscles(model, entity, plan.index, local)
+
+
+def _add_soft(assembly: Assembly, name: str, soft: entities.Soft, model: Model, start: Start) -> np.ndarray:
+    """Returns where its particles are in its own frame, shape (variants, N, 3). Those that a variant lacks are idle."""
+    plan, body, spin = assembly.bodies[name], model.bodies[-1], np.cross(np.eye(3), soft.angular_velocity)
+    plans = plan.variants or [plan]
+    samples = [own.sample or _sample(assembly, name, soft, own) for own in plans]
+    counts = np.array([len(sample.local) for sample in samples])
+    volumes, radii = [own.collider.geometry.volume() for own in plans] / counts, [sample.step / 2 for sample in samples]
+    body.capacity, body.volume, body.radius = int(counts.max()), float(volumes.max()), min(radii)
+
+    def stacked(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.stack([np.resize(array, (body.capacity, *array.shape[1:])) for array in arrays])
+
+    local = stacked([sample.local for sample in samples])
+    fields = {"x": placed(soft, local)}
+    fields["v"] = soft.velocity + (fields["x"] - soft.position) @ spin.T
+    if plan.variants:
+        fields["active"] = (np.arange(body.capacity) < counts[:, None]).astype(float)
+        fields["v"] *= fields["active"][..., None]
+        body.first_variant, body.variants, start.variants[plan.index] = len(model.variants), len(plans), fields
+        model.variants += map(Variant, volumes, radii)
+    start.particles.append({key: rows[0] for key, rows in fields.items()} | {"C": spin})
+    start.state["used"].append(body.capacity)
+    model.likely_particles += body.capacity
+    for index, (link, _) in enumerate(samples[0].pins):
+        held = stacked([sample.pins[index][1] for sample in samples])
+        model.pin_of.setdefault(plan.index, np.full(held.shape, -1))[held] = len(model.shapes)
+        model.shapes.append(Shape(link, Form.PLANE, surface=Surface.PIN))
+    return local
 
 
 def _try_law(material: Material) -> None:
@@ -126,8 +157,8 @@ def _solid(assembly: Assembly, shape: object, *place: str | int) -> Collider:
     return collider
 
 
-def _plan_soft(assembly: Assembly, name: str, soft: entities.Soft, plan: PlannedBody) -> None:
-    plan.collider = _solid(assembly, soft.shape, "entities", name, "shape")
+def _plan_soft(assembly: Assembly, name: str, soft: entities.Soft, plan: PlannedBody, collider: Collider) -> None:
+    plan.collider = collider
     solid, spacing = plan.collider.geometry, plan.spacing
     _check_inside(assembly, name, soft, solid, plan.collider.position)
     count = lattice_counts(solid, spacing).prod()
@@ -192,9 +223,9 @@ def _add_muscles(model: Model, entity: entities.Soft | entities.Emitter, body: i
     material, first = entity.material, len(model.muscles)
     if not isinstance(material, MuscleLaw):
         return
-    model.muscle_of[body] = muscle_of = np.full(len(local), -1 if material.groups else first)
+    model.muscle_of[body] = muscle_of = np.full(local.shape[:-1], -1 if material.groups else first)
     for index, group in enumerate(material.groups):
-        muscle_of[((local >= group.lower) & (local <= group.upper)).all(1)] = first + index
+        muscle_of[((local >= group.lower) & (local <= group.upper)).all(-1)] = first + index
     for fibre in [group.fibre or material.fibre for group in material.groups] or [material.fibre]:
         model.muscles.append(Muscle(rotation(entity.orientation).apply(fibre)))
 

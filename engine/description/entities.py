@@ -12,6 +12,7 @@ from pliant._schema import AnySlashes, Direction, Either, Quaternion, Spec, Vect
 from pliant.engine.geometry.shapes import AnyShape, AnySoftShape, Plane
 from pliant.materials import PRESETS, Material, registry
 
+MAX_VARIANTS = 1024
 MAX_CELLS = 2**16  # along one side
 _ZERO: Vector = (0.0, 0.0, 0.0)
 Color = tuple[
@@ -70,13 +71,22 @@ class Soft(Entity):
     """A body of particles: a solid, sand or a liquid."""
 
     type: str = "soft"
-    shape: AnySoftShape
+    shape: AnySoftShape | None = None
+    variants: list[AnySoftShape] = Field([], max_length=MAX_VARIANTS, description="to choose from, in place of `shape`")
     material: AnyMaterial
     velocity: Vector = _ZERO
     angular_velocity: Vector = _ZERO
     spacing: PositiveFloat | None = Field(None, description="between particles; half a cell by default")
     friction: NonNegativeFloat = Field(0.5, description="against other soft bodies")
     pins: list[Pin] = []
+
+    @model_validator(mode="after")
+    def _has_a_shape(self) -> "Soft":
+        if self.shape is None and not self.variants:
+            raise problem("is missing. Add it.", "shape")
+        if self.shape is not None and self.variants:
+            raise problem("give `shape` or `variants`, not both.", "variants")
+        return self
 
 
 class Rigid(Entity):

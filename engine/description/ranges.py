@@ -1,10 +1,14 @@
 """The entries of a scene's `randomize`: ranges to draw from at each reset."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, WrapValidator, model_validator
 
 from pliant._schema import Spec, Vector, problem
+
+CAMERA = "camera"  # the key of the camera's ranges, unless an entity has that name
+EVERY_JOINT = "*"
 
 
 def _ends(value: Any) -> Any:
@@ -48,8 +52,27 @@ AnyRange = Annotated[Range, BeforeValidator(_ends, json_schema_input_type=Range 
 AnyBox = Annotated[VectorRange, BeforeValidator(_ends, json_schema_input_type=VectorRange | tuple[Vector, Vector])]
 
 
+def _one_or_by_name(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """A mapping is by joint unless it is a range itself."""
+    is_by_name = isinstance(value, Mapping) and not value.keys() & Range.model_fields.keys()
+    return validate(value) if is_by_name else {EVERY_JOINT: TypeAdapter(AnyRange).validate_python(value)}
+
+
+_ByJoint = Annotated[
+    dict[str, AnyRange], WrapValidator(_one_or_by_name, json_schema_input_type=AnyRange | dict[str, AnyRange])
+]
+
+
+class GainRanges(Spec):
+    """Each is one range, from which every joint draws its own; or ranges by joint name."""
+
+    kp: _ByJoint = {}
+    kv: _ByJoint = {}
+    force_limit: _ByJoint = {}
+
+
 class Ranges(Spec):
-    """What to draw for one entity. Each takes the place of the entity's own value, except `rotation_deg`."""
+    """What to draw for one entity, or the camera. Each takes the place of its own value, except turns and factors."""
 
     position: AnyBox | None = Field(default=None, description="m")
     rotation_deg: AnyBox | None = Field(default=None, description="further turns about the world's x, then y, then z")
@@ -58,3 +81,10 @@ class Ranges(Spec):
     mass: AnyRange | None = Field(default=None, description="kg")
     joint_positions: dict[str, AnyRange] = Field(default={}, description="by joint name")
     material: dict[str, AnyRange] = Field(default={}, description="by parameter name")
+    scale: AnyRange | None = Field(default=None, description="times a rigid body's size")
+    variant: AnyRange | None = Field(default=None, description="the numbers of the first and the last, from 0")
+    link_mass: dict[str, AnyRange] = Field(default={}, description="kg, by link name")
+    mass_factor: AnyRange | None = Field(default=None, description="times each link's mass")
+    gains: GainRanges | None = None
+    gain_factor: AnyRange | None = Field(default=None, description="times each joint's kp, and its kv")
+    look_at: AnyBox | None = Field(default=None, description="of the camera, m")

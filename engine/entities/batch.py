@@ -92,9 +92,9 @@ class Batch:
         self._initial_controls = self._controls.read(self.initial_settings)
 
     @outlasting_inference
-    def enable(self, actuated: bool = False, pushed: bool = False) -> None:
-        """Has the steps include actuators, or external forces. The first call for each compiles them anew."""
-        self.stepper.enable(actuated, pushed)
+    def enable(self, actuated: bool = False, pushed: bool = False, thin: bool = False) -> None:
+        """Has the steps include actuators, external forces or thin walls. The first call for each compiles anew."""
+        self.stepper.enable(actuated, pushed, thin)
         self.features = self.packing.features
 
     def check_shapes(self, envs: Envs, **writes: tuple[Columns, Values]) -> None:

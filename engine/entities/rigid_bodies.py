@@ -139,9 +139,15 @@ class Placed(Member):
 
 
 class RigidBody(Placed):
+    def __init__(self, name: str, batch: Batch, mechanism: Mechanism, owner: int) -> None:
+        super().__init__(name, batch, mechanism, owner)
+        settings, link = batch.packing.settings, self._base.index
+        self._scale, self._by_density = (Columns.of(settings, f"links.{key}", link) for key in ("scale", "by_density"))
+        self._thin_scales = [shape.thin_scales for shape in batch.model.shapes if shape.link == link and shape.wall]
+
     @property
     def mass(self) -> float:
-        """[kg] If `set_mass` has made environments differ, it is the first one's: use `masses` then."""
+        """[kg] If environments differ, it is the first one's: use `masses` then."""
         first, *others = self.masses.detach().unique_consecutive().tolist()
         if others:
             warnings.warn(f"The mass of {self.name!r} differs between environments. Read `masses`.", stacklevel=2)
@@ -151,11 +157,35 @@ class RigidBody(Placed):
     @property
     def masses(self) -> torch.Tensor:
         """[kg], shape (E,)."""
-        return self._mass_of(self._base).read(self._batch.settings)
+        settings = self._batch.settings
+        by_density = self._by_density.read(settings.detach()) > 0
+        given = self._mass_of(self._base).read(settings), self.scales
+        return recomputed(lambda mass, scale: torch.where(by_density, mass * scale**3, mass), *given)
+
+    @property
+    def scales(self) -> torch.Tensor:
+        """Its size over that in the scene, shape (E,)."""
+        return self._scale.read(self._batch.settings)
 
     def set_mass(self, m: Values, envs: Envs = None) -> None:
-        """[kg], shape (E,). The inertia scales with it."""
+        """[kg], shape (E,), whatever its scale is or becomes. The inertia scales with it."""
         self._set_mass(self._base, m, envs)
+        self._batch.write_settings(self._by_density, 0.0, envs, "m", lasting=True)
+
+    def set_scale(self, s: Values, envs: Envs = None) -> None:
+        """Makes it `s` times its size in the scene, about `position`: shape (E,). What is attached stays as it is.
+
+        It keeps a mass that the scene or `set_mass` gave it, and otherwise its density.
+        """
+        check_above_zero(s, "s")
+        self._batch.write_settings(self._scale, s, envs, "s", lasting=True)
+        self._allow_for(s)
+
+    def _allow_for(self, scales: Values) -> None:
+        """Has the steps include thin walls, if one of these scales makes it the scene's first."""
+        if self._thin_scales and not self._batch.features.thin_walls:
+            numbers = as_tensor(scales, "s").detach()
+            self._batch.enable(thin=any(((numbers > low) & (numbers < high)).any() for low, high in self._thin_scales))
 
     def set_external_force(self, force: Values = None, torque: Values = None, envs: Envs = None) -> None:
         """At the centre of mass [N], and [N·m]: each of shape (E, 3). Each holds until it is changed."""

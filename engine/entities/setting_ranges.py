@@ -20,6 +20,9 @@ class SettingRanges:
         for name in _NEVER_NEGATIVE:
             bounds[0, at(name)] = 0
         bounds[0, at("links.mass")[start[at("links.mass")] > 0]] = tiny
+        bounds[0, at("links.scale")] = tiny
+        bounds[0, at("bodies.variant")] = 0
+        bounds[1, at("bodies.variant")] = [max(body.variants - 1, 0) for body in packing.model.bodies]
         bounds[1, at("dofs.force_range")[:, 0]] = bounds[0, at("dofs.force_range")[:, 1]] = 0
         for body, columns in zip(packing.model.bodies, at("bodies.parameters"), strict=True):
             law = packing.model.laws[body.law].kind

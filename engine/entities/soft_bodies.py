@@ -13,7 +13,8 @@ from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.body_spin import affine_velocity
 from pliant.engine.entities.member import Member
-from pliant.engine.surfaces.looks import Look, look_of
+from pliant.engine.entities.variants import Variants
+from pliant.engine.surfaces.looks import Look, look_of, look_of_variants
 from pliant.engine.surfaces.shaper import Shaper
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import (
@@ -31,9 +32,13 @@ from pliant.solvers.runtime.autograd import outlasting_inference, recording
 
 
 class SoftBody(Member):
-    """A solid, sand or a liquid. Inactive particles, which a sink took or an emitter has yet to give, have no mass."""
+    """A solid, sand or a liquid.
+
+    Inactive particles, which a sink took, an emitter has yet to give or a variant lacks, have no mass.
+    """
 
     _assembly: Assembly  # its simulation gives it
+    _variants: Variants | None = None  # and these
 
     def __init__(self, name: str, batch: Batch, index: int, material: Material) -> None:
         self.name, self._batch, self._index, self._material = name, batch, index, material
@@ -77,7 +82,13 @@ class SoftBody(Member):
     def masses(self) -> torch.Tensor:
         """[kg], shape (E, N)."""
         active, density = self.active, self._parameters["density"].read(self._batch.settings)
-        return recomputed(lambda rho: active * (rho[:, None] * self._body.volume), density)
+        volume = self._variants.volumes if self._variants else self._body.volume
+        return recomputed(lambda rho: active * (rho * volume)[:, None], density)
+
+    @property
+    def variant(self) -> torch.Tensor:
+        """Which of its `variants` each environment has, shape (E,); 0 for a body with one shape."""
+        return self._variants.chosen if self._variants else self._batch.state.new_zeros(self._batch.n_envs).long()
 
     @property
     def stress(self) -> torch.Tensor:
@@ -111,6 +122,12 @@ class SoftBody(Member):
             raise InputError(f"env should be a whole number from 0 to {self._batch.n_envs - 1}, but is {env!r:.40}.")
         vertices, faces = self._shaper.closed(self.positions[int(env)][None], self.active[int(env)][None])
         return vertices.to(self._batch.state.dtype), faces
+
+    def set_variant(self, k: Values, envs: Envs = None) -> None:
+        """Chooses among its `variants` by number, shape (E,), and starts the body again as the scene gives it."""
+        if not self._variants:
+            raise InputError(f"{self.name!r} has one shape. Give a soft body `variants` in place of `shape`.")
+        self._variants.restart_as(k, envs)
 
     def set_positions(self, x: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._field("x"), x, envs, "x", particles=True)
@@ -158,6 +175,10 @@ class SoftBody(Member):
 
     @cached_property
     def _look(self) -> Look:
+        if self._variants:
+            starts = zip(self._variants.starts["x"], self._variants.starts["active"] > 0, strict=True)
+            rests = [x[active].cpu().double().numpy() for x, active in starts]
+            return look_of_variants(self._assembly, self.name, rests, self._body.volume)
         rest = self._field("x").read(self._batch.initial_state)[0].detach().cpu().double().numpy()
         return look_of(self._assembly, self.name, rest, self._body.volume)
 

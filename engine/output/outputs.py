@@ -90,11 +90,11 @@ class Recorder:
         self._locks, self._finished = ExitStack(), False
         self._fields: Sequence[str] = FIELDS if kinds & {"recording", "series", "usd"} else ()
         if kinds - {"state"}:  # everything compiles here, before any file is opened
-            self._stage, first = sim._stage(), sim._frame(self._fields).of(self._shown)
+            self._stage, first = sim._stage(), sim._frame(self._fields, self._camera).of(self._shown)
             if kinds & {"png", "gif", "mp4"}:
                 self._photograph = pictures.Photographer(self._stage, self._camera, first)
                 self._fields = self._fields or self._photograph.fields
-                self._photograph(sim._frame(self._fields).of(self._shown))
+                self._photograph(sim._frame(self._fields, self._camera).of(self._shown))
 
     def __enter__(self) -> "Recorder":
         with ExitStack() as locks:
@@ -108,7 +108,7 @@ class Recorder:
             raise InputError("The recorder's files are finished. Call capture inside its `with` block.")
         if not set(self._kinds.values()) - {"png", "state"}:
             return
-        frame = self._sim._frame(self._fields)
+        frame = self._sim._frame(self._fields, self._camera)
         files, self._files = self._files or self._open(), None
         with files:  # a failed write, as to a full disk, abandons the films
             for add in self._others:
@@ -124,7 +124,9 @@ class Recorder:
         with self._locks, files:
             for path, kind in self._kinds.items() if error is None else ():
                 if kind == "png":
-                    pictures.write_png(path, self._photograph(self._sim._frame(self._fields).of(self._shown)))
+                    pictures.write_png(
+                        path, self._photograph(self._sim._frame(self._fields, self._camera).of(self._shown))
+                    )
                 elif kind == "state":
                     self._sim.save().write(path)
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import h5py
 import numpy as np
 import torch
 
-from pliant._errors import InputError
+from pliant._errors import InputError, suggest
 from pliant._files import PathLike, atomic_write
 from pliant.engine.drawing.stage import Frame, Stage
 from pliant.engine.output.staged_file import StagedFile
@@ -137,6 +137,16 @@ class Recording:
             touch = {name: read(self._file[f"sensors/{key_for(name)}"]) for name in self.stage.pads}
             more = {key: read(self._file[path]) for key, path in _OPTIONAL.items() if path in self._file}
             return Frame(read(self.times), read(self._file["links/poses"]), particles, **more, touch=touch)
+
+    def sense(self, name: str) -> torch.Tensor:
+        """A sensor's readings, shape (frames, E, …), on the CPU."""
+        if self._source.closed:
+            raise InputError(f"{self._path}: has been closed. Read its sensors inside the `with` block.")
+        with self._reading():
+            names = {unquote(key): key for key in self._file.get("sensors", ())}
+            if name not in names:
+                raise InputError(f"{self._path}: has no sensor {name!r}. {suggest(name, names)}")
+            return torch.from_numpy(self._file["sensors"][names[name]][: len(self)])
 
     def _open(self) -> None:
         self._size = os.fstat(self._source.fileno()).st_size

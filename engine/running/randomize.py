@@ -16,11 +16,13 @@ from pliant._errors import InputError
 from pliant.engine.assembly.sensors import NOISE_KEYS
 from pliant.engine.description import entities
 from pliant.engine.description.cloth import ThinBody
-from pliant.engine.description.ranges import Range, Ranges, VectorRange
+from pliant.engine.description.ranges import CAMERA, Range, Ranges, VectorRange
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.entities.batch import Batch
+from pliant.engine.running.robot_ranges import RobotRanges
 from pliant.engine.sensors.sensors import Sensors
 from pliant.engine.tensors import hashing, quaternions
+from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.hashing import STRIDE, mix
 from pliant.engine.tensors.inputs import Envs, as_mask, as_tensor
 from pliant.materials import Muscle
@@ -39,9 +41,11 @@ def _scalar_ranges(ranges: Ranges) -> Iterator[tuple[str, list[Range]]]:
     for key, value in ranges:
         if isinstance(value, VectorRange):
             yield key, [Range(low=low, high=high) for low, high in zip(value.low, value.high, strict=True)]
-        elif isinstance(value, Range):
+        elif key == "variant" and value:  # its whole part is taken
+            yield key, [Range(low=value.low, high=value.high + 1 - 1e-9)]
+        elif isinstance(value, Range) and not key.endswith("_factor"):
             yield key, [value]
-        elif value:
+        elif key in ("joint_positions", "material"):
             yield from ((f"{key}.{name}", [item]) for name, item in value.items())
 
 
@@ -54,8 +58,15 @@ class Randomizer:
         self._scene, self._batch, self._entities, device = scene, batch, made, batch.state.device
         self._spans: dict[tuple[str, str], slice] = {}
         labels, rows = list[str](), list[tuple[float, float, bool]]()
+        self._robots: dict[str, RobotRanges] = {}
         for name, ranges in scene.randomize.items():
-            for key, items in _scalar_ranges(ranges):
+            named = dict(_scalar_ranges(ranges))
+            if isinstance(scene.entities.get(name), entities.Robot):
+                self._robots[name] = RobotRanges(made[name], ranges)
+                named |= self._robots[name].ranges
+            if ranges.scale:
+                made[name]._allow_for(np.geomspace(ranges.scale.low, ranges.scale.high, 1000))
+            for key, items in named.items():
                 self._spans[name, key] = slice(len(rows), len(rows) + len(items))
                 labels += [f"{name}.{key}.{axis}" for axis in range(len(items))]
                 rows += [(math.log(r.low), math.log(r.high), True) if r.log else (r.low, r.high, False) for r in items]
@@ -92,9 +103,12 @@ class Randomizer:
         for name in self._starts:
             drawn = {key: values[:, span] for (owner, key), span in self._spans.items() if owner == name}
             with self._batch.trusted():
-                self._write(name, drawn, mask)
+                (self._write if name in self._entities else self._move_camera)(name, drawn, mask)
 
     def _start_of(self, name: str) -> dict[str, torch.Tensor]:
+        if name == CAMERA and name not in self._entities:
+            camera = self._scene.camera
+            return {key: as_tensor(getattr(camera, key), key, torch.float64) for key in ("position", "look_at")}
         spec, entity = self._scene.entities[name], self._entities[name]
         start = {"position": spec.position, "orientation": spec.orientation}
         if isinstance(spec, entities.Soft | ThinBody):
@@ -103,13 +117,21 @@ class Randomizer:
             start |= {"base": entity.position[0], "orientation": entity.orientation[0]}
         tensors = {key: as_tensor(value, key, torch.float64).detach() for key, value in start.items()}
         if isinstance(spec, entities.Soft | ThinBody):
-            positions = entity.positions[0].detach()
+            positions = entity._variants.starts["x"] if entity._variants else entity.positions[:1].detach()
             tensors["arms"] = (positions - tensors["position"]).to(positions)
         return tensors
+
+    def _move_camera(self, name: str, drawn: dict[str, torch.Tensor], mask: torch.Tensor | None) -> None:
+        for row, (key, own) in enumerate(self._starts[name].items()):
+            if key in drawn:
+                shift = Columns.of(self._batch.packing.settings, "world.camera_shift", row)
+                self._batch.write_settings(shift, drawn[key] - own, mask, key, lasting=True)
 
     def _write(self, name: str, drawn: dict[str, torch.Tensor], mask: torch.Tensor | None) -> None:
         entity, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
         position, turn = drawn.get("position"), None
+        if "variant" in drawn:
+            entity._variants.choose(drawn["variant"][:, 0].floor(), mask)
         if "rotation_deg" in drawn:
             x, y, z = quaternions.from_rotation_vector(drawn["rotation_deg"][..., None] * self._axes).unbind(1)
             turn = quaternions.multiply(z, quaternions.multiply(y, x))
@@ -130,6 +152,10 @@ class Randomizer:
             entity.set_friction(drawn["friction"][:, 0], envs=mask)
         if ranges.mass:
             entity.set_mass(drawn["mass"][:, 0], envs=mask)
+        if ranges.scale:
+            self._batch.write_settings(entity._scale, drawn["scale"][:, 0], mask, "scale", lasting=True)
+        if name in self._robots:
+            self._robots[name].write(drawn, mask)
         if joints := list(ranges.joint_positions):
             entity.set_joint_positions(torch.cat([drawn[f"joint_positions.{j}"] for j in joints], 1), joints, mask)
         if ranges.material:
@@ -138,7 +164,8 @@ class Randomizer:
     def _place_particles(self, name: str, position: Any, turn: Any, velocity: Any, mask: torch.Tensor | None) -> None:
         body, spec, start = self._entities[name], self._scene.entities[name], self._starts[name]
         assert isinstance(spec, entities.Soft | ThinBody)
-        batch, arms = self._batch, start["arms"][None]  # not in float64, which most GPUs are slow at
+        batch, arms = self._batch, start["arms"]  # not in float64, which most GPUs are slow at
+        arms = arms[body.variant] if body._variants else arms
         origin, linear, spin = (
             x.to(arms)
             for x in (

@@ -78,7 +78,7 @@ class Caster:
         distances = cast.new_full(cast.shape[:2], self._spec.max_distance)
         shared = {"n_envs": batch.n_envs, "n_rays": len(self._rays), "rays": cast.contiguous(), "distances": distances}
         if self._shapes["n_shapes"]:
-            frames = torch.cat([poses, torch.ones_like(poses[..., :1])], 2)
+            frames = torch.cat([poses, batch.packing.settings.view(batch.settings, "links.scale")[..., None]], 2)
             kernel(rays.at_shapes, cast.dtype)(**shared, **self._shapes, n_links=poses.shape[1], poses=frames)
         for body in self._bodies:
             kernel(rays.at_particles, cast.dtype)(**shared, **_chunks(body))

@@ -5,6 +5,7 @@ import torch
 from pliant._errors import InputError
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.rigid_bodies import RigidBody
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.states.format import OPTIONAL_FIELDS, arrays_of
@@ -20,6 +21,7 @@ class Saver:
         self, scene: SceneDescription, batch: Batch, entities: dict[str, object], sensed: dict[str, Columns]
     ) -> None:
         self._batch, self._scene, self._plain_scene = batch, scene, scene.to_dict()
+        self._rigid_bodies = [entity for entity in entities.values() if isinstance(entity, RigidBody)]
         self._robots = [entity for entity in entities.values() if isinstance(entity, Robot)]
         bodies = {name: entity for name, entity in entities.items() if isinstance(entity, SoftBody)}
         self._state, self._settings = arrays_of(batch, bodies)
@@ -60,6 +62,8 @@ class Saver:
                 batch.packing.settings.view(rows[1], n).any() for n in ("actuators.on", "links.external")
             )
             batch.enable(bool(actuated), bool(pushed))
+            for body in self._rigid_bodies:
+                body._allow_for(body._scale.read(rows[1]))
             for robot in self._robots:
                 robot._note_gains(rows[1])
 

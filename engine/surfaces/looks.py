@@ -43,10 +43,11 @@ class Look:
     is_exact: bool = False
 
 
-def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float) -> Look:
+def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, variant: int | None = None) -> Look:
     """Of a soft body or an emitter, whose particles start at `rest` (N, 3) and each have `volume` [m³]."""
     entity: Any = assembly.scene.entities[name]
-    material, collider = entity.material, assembly.bodies[name].collider
+    material, plan = entity.material, assembly.bodies[name]
+    collider = (plan if variant is None else plan.variants[variant]).collider
     look = Look("liquid" if isinstance(material, Liquid) else "grains" if isinstance(material, Sand) else "solid")
     look.step = volume ** (1 / 3)
     if collider is None or not isinstance(solid := collider.geometry, Solid):
@@ -63,6 +64,14 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float) -> L
         look.skins = [skin]
         look.is_exact = skin.is_closed() and bool(abs(enclosed / solid.volume() - 1) < _TRUE_VOLUME)
     return look
+
+
+def look_of_variants(assembly: Assembly, name: str, rests: list[np.ndarray], volume: float) -> Look:
+    """In the body's one colour. Skins of more particles come first, as those cannot fit a variant that has fewer."""
+    order = sorted(range(len(rests)), key=lambda variant: -len(rests[variant]))
+    looks = [look_of(assembly, name, rests[variant], volume, variant) for variant in order]
+    skins = [skin for look in looks for skin in look.skins]
+    return Look(looks[0].kind, looks[0].step, skins=skins, is_exact=all(look.is_exact for look in looks))
 
 
 def painted_shape(assembly: Assembly, shape: Any, solid: object) -> Painted | None:

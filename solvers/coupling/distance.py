@@ -70,4 +70,4 @@ def _voxels(env: Env, shape: Any, point: Array) -> Array:
     for t in within - to_real(cell):
         slopes = [low + t * (high - low) for low, high in slopes] + [values[1] - values[0]]
         values = values[0] + t * (values[1] - values[0])
-    return array([values + size * norm(place - within), *unit(array(slopes) * (1 / size) + _UP * 1e-9)])
+    return array([values * shape.scale + size * norm(place - within), *unit(array(slopes) * (1 / size) + _UP * 1e-9)])

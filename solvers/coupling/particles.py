@@ -86,7 +86,7 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
             with when(closer & (shape.record.owner != 0)):  # the domain's own walls are a plain clamp
                 nearest.set(array([distance, index]))
     if Surface.PIN in features.surfaces:
-        pin = env.constants.array("pin_of")[slot]
+        pin = env.of_particle("pin_of", body.index, slot)
         with when(pin >= 0):
             claim(_key(env, 1.0, slot, body.index, pin, 0), 2, zeros(3), 1.0)
     if features.solids:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pliant._trace import Memory, Scalar, Table, Variable, frozen, when
-from pliant._trace.maths import every, is_finite, where
+from pliant._trace.maths import clamp, every, is_finite, maximum, to_int, where
 from pliant.materials.material import Law
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Tables
-from pliant.solvers.model.records import BY_SHAPE, TILE, Failure
+from pliant.solvers.model.records import BY_SHAPE, SCALED, TILE, Failure
 from pliant.solvers.model.tables import ARRAYS, layouts, particle_layout
 
 
@@ -71,6 +71,20 @@ class _Record:
         self._env, self._kind, self._index = env, kind, index
 
     def __getattr__(self, column: str) -> Any:
+        env, kind = self._env, self._kind
+        if column == "scale" and kind in SCALED:
+            link = self if kind == "links" else env.link(self.link)
+            return link._stored("scale") if env.features.links else 1.0
+        value = self._stored(column)
+        if kind == "shapes" and column == "wall":
+            is_thin = (self.scale > self.thin_scales[0]) & (self.scale < self.thin_scales[1])
+            value = where(is_thin, value, 0.0) if env.features.thin_walls else 0.0
+        if kind == "bodies" and column in ("volume", "radius") and env.features.variants:
+            chosen = env.record("variants", self.first_variant + env.variant(self._index))
+            return where(self.variants > 0, getattr(chosen, column), value)
+        return value * self.scale if column in SCALED.get(kind, ()) else value
+
+    def _stored(self, column: str) -> Any:
         name = f"{self._kind}.{column}"
         return (self._env.constants.tables.get(name) or getattr(self._env.settings, name))[self._index]
 
@@ -127,6 +141,17 @@ class Env:
 
     def body(self, index: Scalar) -> Any:
         return _Record(self, "bodies", index)
+
+    def variant(self, body: Scalar) -> Scalar:
+        """Which of its shapes a body has in this environment."""
+        if not self.features.variants:
+            return 0
+        record = self.body(body)
+        return clamp(to_int(record.variant), 0, maximum(record.variants - 1, 0))
+
+    def of_particle(self, array: str, body: Scalar, slot: Scalar) -> Scalar:
+        """Its entry of "muscle_of" or "pin_of"."""
+        return self.constants.array(array)[self.variant(body) * self.count("particle_slots") + slot]
 
     def friction(self, shape: Any) -> Scalar:
         """Of the record of a shape or a hull."""

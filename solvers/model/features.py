@@ -23,6 +23,7 @@ class Features:
         several_fields: Whether soft bodies meet each other, each in a velocity field of its own.
         actuated, pushed: Whether the files' actuators, and external forces, are in use. Nearly every robot has the
             first, and every link may take the second, so both are false until a simulation asks for them.
+        thin_walls: Whether any shape is one as the scene gives it, or has since been scaled to one.
         loops: Whether a `connect` or a `weld` closes one.
         measures: The kinds of row, if anything acts on one.
         sheets, cables, creases: Whether there is any cloth; any cable; and any cloth that is not flat at rest.
@@ -47,6 +48,7 @@ class Features:
     several_fields: bool
     emitters: bool
     muscles: bool
+    variants: bool
     actuated: bool
     pushed: bool
     restraints: bool
@@ -62,7 +64,9 @@ class Features:
     creases: bool
 
     @classmethod
-    def of(cls, model: Model, double: bool, actuated: bool = False, pushed: bool = False) -> "Features":
+    def of(
+        cls, model: Model, double: bool, actuated: bool = False, pushed: bool = False, thin: bool = False
+    ) -> "Features":
         joints = frozenset(Joint(link.joint) for link in model.links)
         movable = any(link.movable for link in model.links)
         actuators = model.actuators if movable and (actuated or any(a.on for a in model.actuators)) else []
@@ -82,11 +86,12 @@ class Features:
             cylinders=any(hull.form == Form.CYLINDER for hull in model.hulls),
             forms=frozenset(Form(shape.form) for shape in model.shapes),
             surfaces=frozenset(Surface(shape.surface) for shape in model.shapes),
-            thin_walls=any(shape.wall > 0 for shape in model.shapes),
+            thin_walls=thin or any(shape.thin_scales[0] < 1 < shape.thin_scales[1] for shape in model.shapes),
             laws=tuple(model.laws),
             several_fields=any(body.field for body in model.bodies),
             emitters=bool(model.emitters),
             muscles=bool(model.muscles),
+            variants=bool(model.variants),
             actuated=bool(actuators),
             pushed=pushed and movable,
             restraints=restraints,
@@ -148,7 +153,7 @@ class Features:
 
     @property
     def particles_come_and_go(self) -> bool:
-        return self.emitters or Surface.SINK in self.surfaces
+        return self.emitters or self.variants or Surface.SINK in self.surfaces
 
     @property
     def liquids(self) -> bool:

@@ -19,6 +19,7 @@ from pliant.solvers.model.records import (
     Pad,
     Piece,
     Shape,
+    Variant,
     World,
 )
 from pliant.solvers.model.row_records import Actuator, Anchor, Drive, Restraint, Row, Span
@@ -68,13 +69,14 @@ class Model:
     contact: HullGeometry = field(default_factory=HullGeometry)
     laws: list[Law] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
+    variants: list[Variant] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
     cloth: ClothMesh = field(default_factory=ClothMesh)
     emitters: list[Emitter] = field(default_factory=list)
     likely_particles: float = 0  # with what emitters can give within the scene's duration
     muscles: list[Muscle] = field(default_factory=list)
-    muscle_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's muscle, or -1
-    pin_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body: each particle's pin shape, or -1
+    muscle_of: dict[int, np.ndarray] = field(default_factory=dict)  # by body and variant: each particle's muscle, or -1
+    pin_of: dict[int, np.ndarray] = field(default_factory=dict)  # likewise its pin shape, or -1
     pads: list[Pad] = field(default_factory=list)
     gauges: list[Anchor] = field(default_factory=list)
     sensor_memory: int = 0  # numbers of the state that the host keeps for sensors

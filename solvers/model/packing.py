@@ -19,7 +19,11 @@ class Packing:
     """`state`, `settings`, `scratch`, `plan` and `notes` place the layouts of `tables`."""
 
     def __init__(self, model: Model, double: bool) -> None:
-        self.features = features = Features.of(model, double)
+        self.lay_out(model, Features.of(model, double))
+
+    def lay_out(self, model: Model, features: Features) -> None:
+        """The features that a simulation may gain as it runs move nothing in the state, the settings or scratch."""
+        self.features = features
         self._layouts, self._arrays = layouts(features), _arrays(model, features)
         self.counts = counts = _counts(model, self._arrays)
         self.layers = counts["fields"] * features.sides
@@ -143,7 +147,9 @@ def _arrays(model: Model, features: Features) -> dict[str, Any]:
 
 
 def _by_particle(model: Model, by_body: dict[int, np.ndarray]) -> np.ndarray:
-    values = np.full(model.particle_slots if by_body else 0, -1)
+    """A row for each variant."""
+    values = np.full((max([1, *(body.variants for body in model.bodies)]), model.particle_slots if by_body else 0), -1)
     for body, own in by_body.items():
-        values[model.bodies[body].first :][: len(own)] = own
+        rows, count = np.atleast_2d(own).shape
+        values[:rows, model.bodies[body].first :][:, :count] = own
     return values

@@ -103,6 +103,7 @@ class World:
     cell_size: float = 1.0
     nodes: np.ndarray = vector(0, 0, 0)
     stencil_width: int = 3
+    camera_shift: np.ndarray = setting((_ZERO, _ZERO))  # of the scene's camera, and of its target; no kernel reads it
 
 
 @dataclass
@@ -123,6 +124,8 @@ class Link:
     center: np.ndarray = vector(*_ZERO)
     inertia: np.ndarray = vector(_ZERO, _ZERO, _ZERO)  # about the centre, at `given_mass`
     given_mass: float = 0.0
+    scale: float = setting(1.0)  # of its `SCALED` lengths, about its origin
+    by_density: float = setting(0.0)  # 1 if its mass is `mass` × `scale`³
     gravity_scale: float = 1.0
     coordinate: int = 0  # its joint's first entry in q
     dof: int = 0  # and in qd
@@ -183,7 +186,8 @@ class Shape:
     owner: int = 0
     friction: float = 0.0  # if its owner's is `BY_SHAPE`
     surface: int = Surface.SOLID
-    wall: float = 0.0  # half its thickness, if it is thin enough that material on both sides would share nodes
+    wall: float = 0.0  # half its thickness. Kernels read 0 unless material on both sides would share nodes,
+    thin_scales: np.ndarray = vector(0.0, 0.0)  # as it would between these scales
     voxel_start: int = 0  # a mesh's signed distances, on a lattice centred on the shape
     voxel_counts: np.ndarray = vector(0, 0, 0)
     voxel_size: float = 0.0
@@ -231,6 +235,17 @@ class Body:
     tile_size: int = 0  # the numbers in one of its tiles
     tile_origin: int = 0  # where in the state a tile for slot 0 would be
     standoff: float = 1.0  # radii from a shape at which a solid's particle touches it
+    first_variant: int = 0
+    variants: int = 0  # with any, kernels read `volume` and `radius` from the one that the environment has
+    variant: float = setting(0.0)
+
+
+@dataclass
+class Variant:
+    """The particles of one of the shapes that a body may have."""
+
+    volume: float
+    radius: float
 
 
 @dataclass
@@ -281,6 +296,12 @@ class Pad:
     resolution: np.ndarray = vector(1, 1)
 
 
+# Lengths that kernels read times their link's `scale`.
+SCALED = {
+    "links": ("center",),
+    "shapes": ("size", "position", "wall", "voxel_size"),
+    "hulls": ("size", "position", "bound", "radius"),
+}
 # By the name of the list in `Model`, which is also that of their count.
 RECORDS: dict[str, type] = {
     "links": Link,
@@ -290,6 +311,7 @@ RECORDS: dict[str, type] = {
     "shapes": Shape,
     "hulls": Hull,
     "bodies": Body,
+    "variants": Variant,
     "pieces": Piece,
     "emitters": Emitter,
     "muscles": Muscle,

@@ -147,7 +147,7 @@ class SoftBody:
         env = self._env
         if not env.features.muscles:
             return zeros(3), 0.0
-        index = env.constants.array("muscle_of")[slot]
+        index = env.of_particle("muscle_of", self.index, slot)
         muscle = env.record("muscles", maximum(index, 0))
         return muscle.fibre, where(index >= 0, muscle.activation, 0.0)
 

@@ -52,9 +52,11 @@ def link_inertia_and_bias(env: Env, index: Scalar) -> None:
     link, scratch = env.link(index), env.scratch
     rotation = spatial.matrix(scratch.pose[index][3:])
     center = rotation @ link.center
-    inertia = spatial.point_inertia(IDENTITY * link.mass, center)
-    heavier = where(link.given_mass > 0, link.mass / maximum(link.given_mass, TINY), 1.0)
-    inertia[3:, 3:] += rotation @ (link.inertia * heavier) @ rotation.T
+    scale = link.scale
+    mass = link.mass * where(link.by_density > 0, scale * scale * scale, 1.0)
+    inertia = spatial.point_inertia(IDENTITY * mass, center)
+    heavier = where(link.given_mass > 0, mass / maximum(link.given_mass, TINY), 1.0)
+    inertia[3:, 3:] += rotation @ (link.inertia * (heavier * scale * scale)) @ rotation.T
     scratch.inertia[index] = spatial.pack(inertia)
 
     twist, acceleration = coasting(env, index)

@@ -28,19 +28,25 @@ class Stepper:
         self.all_tensors: dict[str, torch.Tensor]
         self._prepare()
 
-    def enable(self, actuated: bool = False, pushed: bool = False) -> None:
-        """From now on steps include actuators, or external forces, for which they compile anew.
+    def enable(self, actuated: bool = False, pushed: bool = False, thin: bool = False) -> None:
+        """From now on steps include actuators, external forces or thin walls, for which they compile anew.
 
-        No layout changes, and neither does anything while they are zero. So a tape may replay its earlier steps.
+        Nothing changes while they are not in use, so a tape may replay its earlier steps.
         """
         old = self.packing.features
-        if old.movable and ((actuated and not old.actuated) or (pushed and not old.pushed)):
-            new = Features.of(self.packing.model, old.double, actuated or old.actuated, pushed or old.pushed)
-            if new != old:
-                self.packing.features, substeps = new, self.planned("substeps")
-                self.tensors, self.all_tensors = {}, {}  # frees the grid before another is made
-                self._prepare()
-                self.planned("substeps").copy_(substeps)
+        wanted = (
+            (actuated and old.movable) or old.actuated,
+            (pushed and old.movable) or old.pushed,
+            thin or old.thin_walls,
+        )
+        if wanted == (old.actuated, old.pushed, old.thin_walls):
+            return
+        if (new := Features.of(self.packing.model, old.double, *wanted)) != old:
+            substeps = self.planned("substeps")
+            self.packing.lay_out(self.packing.model, new)
+            self.tensors, self.all_tensors = {}, {}  # frees the grid before another is made
+            self._prepare()
+            self.planned("substeps").copy_(substeps)
 
     def _prepare(self) -> None:
         packing, n_envs, requires_grad = self.packing, self.n_envs, self._requires_grad

@@ -39,7 +39,7 @@ MODULES = {
         configure_fit configure_training features fit make_basis predict read_xyz train write_xyz""",
 }
 SOFT = """active carried center_of_mass masses material n_particles positions set_activation set_material set_positions
-    set_velocities spacing stress surface velocities"""
+    set_variant variant set_velocities spacing stress surface velocities"""
 PLACED = (
     "angular_velocity contact_force contact_torque orientation position set_friction set_pose set_velocity velocity"
 )
@@ -51,7 +51,7 @@ MEMBERS = {
     Emitter: f"{SOFT} full set_emitting set_nozzle",
     Cloth: f"{SOFT} faces thickness",
     Cable: f"{SOFT} directors radius segments",
-    RigidBody: f"{PLACED} mass masses set_external_force set_mass",
+    RigidBody: f"{PLACED} mass masses scales set_external_force set_mass set_scale",
     Robot: f"""{PLACED} bias_force control inverse_kinematics jacobian joint_limits joint_names joint_positions
         joint_velocities link_mass link_names link_pose link_velocity mass_matrix set_gains set_joint_positions
         set_joint_velocities set_mass actuate actuator_activations actuator_forces actuator_names set_external_force

@@ -44,7 +44,7 @@ class Convex:
     def __init__(self, env: Env, index: Scalar, origin: Array, facet: Scalar = 0) -> None:
         frame = env.scratch.hull_frame[index]
         self.env, self.record, self.axes, self.center = env, hull(env, index), frame[:3], frame[3] - origin
-        self._placing = index, origin
+        self._placing, self.scale = (index, origin), self.record.scale
         self.record = _Facet(self.record, facet) if env.features.facets else self.record
         self.is_plane = self.record.form == Form.PLANE
         self.is_cylinder = env.features.cylinders and self.record.form == Form.CYLINDER
@@ -54,13 +54,20 @@ class Convex:
         return Convex(self.env, *self._placing, index)
 
     def point(self, index: Scalar) -> Array:
-        return self.center + self.axes @ self.env.constants.array("hull_points", 3)[index]
+        return self.center + self.axes @ self.local_point(index)
+
+    def local_point(self, index: Scalar) -> Array:
+        return self.env.constants.array("hull_points", 3)[index] * self.scale
+
+    def plane(self, face: Scalar) -> tuple[Array, Scalar]:
+        """Its normal and its offset, in the hull's own frame."""
+        plane = self.env.constants.array("hull_planes", 4)[face]
+        return plane[:3], plane[3] * self.scale
 
     def planes(self) -> Iterator[tuple[Scalar, Array, Scalar]]:
         """A run-time loop over its faces: the index, and the normal and offset in its own frame."""
         for face in loop(self.record.first_face, self.record.first_face + self.record.faces):
-            plane = self.env.constants.array("hull_planes", 4)[face]
-            yield face, plane[:3], plane[3]
+            yield face, *self.plane(face)
 
     def support(self, direction: Array) -> Array:
         """The point of its core that lies furthest along `direction`."""
@@ -71,7 +78,7 @@ class Convex:
             chosen.set(where(reach > best, index, chosen.get()))
             furthest.set(maximum(reach, best))
         rim = join(unit(local[:2]) * record.size[0], [sign(local[2]) * record.size[2]])
-        return self.center + self.axes @ where(self.is_cylinder, rim, points[chosen.get()])
+        return self.center + self.axes @ where(self.is_cylinder, rim, self.local_point(chosen.get()))
 
 
 class Separation:

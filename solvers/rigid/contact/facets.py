@@ -79,16 +79,16 @@ def separate(a: Convex, b: Convex, reach: Scalar) -> tuple[Separation, Scalar]:
 def _settle(own: Convex, other: Convex, index: int, separation: Separation) -> Scalar:
     """Whether a triangle's contact holds. What has sunk into it, and would leave by a seam, leaves by its face."""
     side, gap, radii = 1 - 2 * index, separation.gap.get(), own.record.radius + other.record.radius
-    plane = own.env.constants.array("hull_planes", 4)[own.record.first_face]
+    normal, offset = own.plane(own.record.first_face)
     toward = separation.normal.get() @ own.axes * side
-    point, facing = (separation.nearest.get()[index] - own.center) @ own.axes, toward @ plane[:3]
+    point, facing = (separation.nearest.get()[index] - own.center) @ own.axes, toward @ normal
     holds = Variable(facing > 1 - _LEVEL**2 / 2)
     with when(~holds.get() & (facing > -_LEVEL)):
-        holds.set(_falls_away(own, point, toward, plane[:3]))
+        holds.set(_falls_away(own, point, toward, normal))
     with when(~holds.get() & (gap < radii) & ((own.record.radius == 0) | (facing > -_LEVEL))):  # not a shell's back
-        outward = own.axes @ plane[:3]
+        outward = own.axes @ normal
         deepest = other.support(-outward)
-        height = (deepest - own.center) @ outward - plane[3]
+        height = (deepest - own.center) @ outward - offset
         with when(height - radii > _DEEPER * (gap - radii)):
             separation.normal.set(outward * side)
             separation.gap.set(height)
@@ -99,20 +99,20 @@ def _settle(own: Convex, other: Convex, index: int, separation: Separation) -> S
 
 def _falls_away(own: Convex, point: Array, toward: Array, normal: Array) -> Scalar:
     """Whether no neighbour of a point on a triangle's edge or corner lies further `toward` the other shape."""
-    points, first = own.env.constants.array("hull_points", 3), own.record.first_vertex
-    corners = [points[first + k] for k in range(3)]
+    first = own.record.first_vertex
+    corners = [own.local_point(first + k) for k in range(3)]
     areas = [cross(corners[(k + 1) % 3] - corners[k], point - corners[k]) @ normal for k in range(3)]
     on_edge = [area < _ON_EDGE * sum(areas) for area in areas]
 
     def rises(neighbour: Array) -> Scalar:
         return (neighbour - point) @ toward > _LEVEL * norm(neighbour - point)
 
-    is_blocked = Variable(some(on & rises(points[first + 3 + k]) for k, on in enumerate(on_edge)))
+    is_blocked = Variable(some(on & rises(own.local_point(first + 3 + k)) for k, on in enumerate(on_edge)))
     corner = largest(where(on_edge[k] & on_edge[k - 1], k, -1) for k in range(3))
     with when(corner >= 0):
         start, count = own.env.constants.array("facet_rings", 2)[3 * own.record.first_facet + corner]
         for index in loop(start, start + count):
-            is_blocked.set(is_blocked.get() | rises(points[index]))
+            is_blocked.set(is_blocked.get() | rises(own.local_point(index)))
     return ~is_blocked.get()
 
 
@@ -123,7 +123,7 @@ def _near(
     leaves, node = maximum(record.facets, 1), Variable(1)
     for _ in repeat(2 * leaves):
         at = node.get()
-        stored = env.constants.array("facet_boxes", 6)[2 * record.first_facet + at].reshape(2, 3)
+        stored = env.constants.array("facet_boxes", 6)[2 * record.first_facet + at].reshape(2, 3) * record.scale
         box = where(record.facets > 0, stored, array([zeros(3), record.size]))
         meets = box_gap(turn, center - box[0], box[1], size) < reach
         with when(meets & (at >= leaves)):

@@ -16,7 +16,7 @@ from pliant.solvers.rigid.contact.convex import Convex
 UPRIGHT = 1e-2  # rad: a cylinder tilted by less than this stands on its cap, not on a point of its rim
 _SQUARE = 2e-3  # rad: a face or an edge this close to square with the normal counts as square
 _PARALLEL = 1e-2  # rad: edges this close to parallel do not cross
-_TIE_BREAK = array([0.8e-4, 0.5e-4, 0.3e-4])  # a slope that picks the same corner of a level face in every step
+_TIE_BREAK = array([0.8e-4, 0.5e-4, 0.3e-4])  # a slope that picks the same of equal corners in every step
 
 
 class Kind(IntEnum):
@@ -143,7 +143,8 @@ class _Choice:
         beyond = largest((point - start) @ outward for start, outward in self._sides)
         spread = where(self._index == 1, norm(cross(point - self._start, self._normal)), beyond) - 1e-3 * self.size
         lifted = maximum(gap - self._deepest, 0.0) / (3e-3 * self.size)  # points that bear load come first
-        score = where(self._index == 0, point @ self._slope - gap, spread / (1 + lifted))
+        tie_break = point @ self._slope
+        score = where(self._index == 0, tie_break - gap, (spread + tie_break) / (1 + lifted))
         with when(score > self._best.get()):
             self._best.set(score)
             self._keep(point, gap, kind, *guides)

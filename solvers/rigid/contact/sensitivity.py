@@ -1,4 +1,4 @@
-"""How a pair's normal, points and gaps change as its links move: the gradient of what the frozen search found.
+"""How a pair's normal, points and gaps change as its links move or grow: the gradient of what the frozen search found.
 
 Changes are first-order, and built on `tangent`, so they are zero in value and are only ever reversed.
 """
@@ -22,6 +22,7 @@ class _Side:
         pose = env.scratch.pose[record.link]
         self._lever, self._shift = origin - constant(pose[:3]), tangent(pose[:3])
         self._turn = 2 * spatial.multiply(tangent(pose[3:]), spatial.conjugate(constant(pose[3:])))[1:]
+        self._growth = tangent(record.scale) / constant(record.scale)
         self.carried_normal = cross(self._turn, normal)
         self.curvature = (IDENTITY - np.outer(normal, normal)) * record.radius
         self._axis, self._center, self._spin = zeros(3), zeros(3), zeros(3)
@@ -41,7 +42,7 @@ class _Side:
 
     def carried(self, arm: Array) -> Array:
         """The move of the material point at `arm`."""
-        return self._shift + cross(self._turn, self._lever + arm)
+        return self._shift + cross(self._turn, self._lever + arm) + (self._lever + arm) * self._growth
 
 
 def attach(env: Env, slot: Scalar) -> None:

@@ -88,3 +88,20 @@ def test_an_unknown_name_is_refused():
         dropped(pad=PAD).build().sense("pads")
     with pytest.raises(pliant.InputError, match="no sensor 'pad'. Add one"):
         dropped().build().sense("pad")
+
+
+def test_readings_are_recorded(tmp_path):
+    sim, given = dropped(**{"left/pad": PAD | {"noise": 0.01}, "ray": RAY}).build(2), []
+    with pliant.Recorder(sim, tmp_path / "run.h5") as recorder:
+        for _ in range(3):
+            sim.step(3)
+            recorder.capture()
+            given.append(sim.sense("left/pad").cpu())
+    with pliant.Recording(tmp_path / "run.h5") as recording:
+        assert torch.equal(recording.sense("left/pad"), torch.stack(given)) and recording.sense("ray").shape == (
+            3,
+            2,
+            1,
+        )
+        with pytest.raises(pliant.InputError, match="has no sensor 'rays'.*ray"):
+            recording.sense("rays")
