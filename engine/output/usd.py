@@ -123,7 +123,7 @@ class _Writer:
             self._add_surface(links[surface.link], surface, plane_size)
 
     def _add_surface(self, link: Any, surface: Surface, plane_size: float) -> None:
-        mesh, (rows, faces) = self._child(UsdGeom.Mesh, link, "shape"), shaded_surface(surface)
+        mesh, (rows, faces) = self._child(UsdGeom.Mesh, link, f"{link.GetName()}_shape"), shaded_surface(surface)
         if surface.endless:
             rows[:, 0] += (rows[:, 0] - rows[:, 0].mean(0)) * (plane_size - 1)
         _set_mesh(mesh, rows, faces, Usd.TimeCode.Default())

@@ -42,7 +42,7 @@ def test_usd_holds_the_moving_meshes_and_the_camera(tmp_path, suffix):
     )
     assert (UsdGeom.GetStageUpAxis(stage), UsdGeom.GetStageMetersPerUnit(stage)) == ("Z", 1)
     assert (stage.GetStartTimeCode(), stage.GetEndTimeCode(), stage.GetTimeCodesPerSecond()) == (0, 2, 20)
-    dough, water, paddle = (stage.GetPrimAtPath(f"/World/{name}") for name in ("dough", "tap", "paddle/shape"))
+    dough, water, paddle = (stage.GetPrimAtPath(f"/World/{name}") for name in ("dough", "tap", "paddle/paddle_shape"))
     assert [in_world(paddle, time).centroid[2] for time in (0, 2)] == pytest.approx([0.035, 0.022], abs=1e-5)
     assert not len(in_world(water, 0).faces)
     for time in (1, 2):
