@@ -10,7 +10,7 @@ from pliant.engine.drawing.stage import Cloud, Pad, Stage, Surface
 from pliant.engine.surfaces.binding import Skin
 from pliant.engine.surfaces.looks import Look
 
-_LOOK_KEYS = ("kind", "step", "is_exact")
+_LOOK_KEYS = ("kind", "step", "is_exact", "is_plastic")
 
 
 def write_stage(file: Any, stage: Stage, key_for: Callable[[str], str]) -> None:

@@ -29,7 +29,6 @@ _LEVEL = int(0.55 * _ONE)
 _LEAST_DENSITY = 0.2  # about a lone particle's
 _ATTEMPTS, _TOLERANCE = 6, 0.03
 _SMOOTHINGS = 3
-_MOST_SHIFT = 0.5  # steps, along the normals
 _MOST_BLOCKS = 2**28  # in the boxes round the environments' particles
 
 
@@ -100,29 +99,14 @@ def _march(
     return points, shades, rows, faces
 
 
-def _finished(
-    points: torch.Tensor, rows: torch.Tensor, faces: torch.Tensor, volumes: torch.Tensor
-) -> tuple[torch.Tensor, ...]:
-    """Points, normals, and the volumes reached. Newton's method finds a shift, of which a drop takes less."""
+def _finished(points: torch.Tensor, rows: torch.Tensor, faces: torch.Tensor, volumes: torch.Tensor) -> Any:
+    """Points, normals, and the volumes reached. A drop is moved less than a flat, or it would turn inside out."""
     rings = Rings(faces, len(points))
     normals = unit(rings.areas(points))
     for _ in range(_SMOOTHINGS):
         points, normals = rings.smoothed(points, normals)
-    ends = torch.searchsorted(rows, torch.arange(len(volumes) + 1, dtype=torch.int32, device=rows.device))
-
-    def totals(values: torch.Tensor) -> torch.Tensor:
-        exact = (values * _ONE).round().long()
-        return torch.nn.functional.pad(exact.cumsum(0), (1, 0))[ends].diff() / _ONE
-
-    shifts, moved = torch.zeros(len(volumes), device=rows.device, dtype=torch.float32), points
-    directions = (normals + unit(normals)) / 2
-    for rounds_left in (2, 1, 0):
-        areas = rings.areas(moved)
-        reached = totals((moved * areas).sum(1)) / 3
-        if rounds_left:
-            shifts = shifts + ((volumes - reached) / totals((directions * areas).sum(1)).clamp(min=1)).float()
-            moved = torch.addcmul(points, directions, shifts.clamp_(-_MOST_SHIFT, _MOST_SHIFT)[rows, None])
-    return moved, unit(normals), reached
+    points, reached = rings.inflated(points, (normals + unit(normals)) / 2, rows, volumes)
+    return points, unit(normals), reached
 
 
 @cache

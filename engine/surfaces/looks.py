@@ -15,7 +15,7 @@ from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.painted import Painted, divided, welded
 from pliant.engine.geometry.shapes import Mesh, Solid
 from pliant.engine.surfaces.binding import Skin, bind
-from pliant.materials import Liquid, Sand
+from pliant.materials import Liquid, Sand, VonMises
 
 _LONGEST_EDGE = 1.5  # spacings, of a skin
 _MOST_EDGES = 100  # across a skin, however fine its particles
@@ -33,6 +33,7 @@ class Look:
         skins: One for each shape that a solid may have.
         colors: Of the particles, shape (N, 3), if they come from a mesh that has any.
         is_exact: Whether the skins are closed, and hold the body's volume.
+        is_plastic: Whether its material yields, and keeps its volume as it does.
     """
 
     kind: Literal["particles", "solid", "liquid", "grains", "sheet", "tube"] = "particles"
@@ -41,6 +42,7 @@ class Look:
     skins: list[Skin] = field(default_factory=list)
     colors: np.ndarray | None = None
     is_exact: bool = False
+    is_plastic: bool = False
 
 
 def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, variant: int | None = None) -> Look:
@@ -49,7 +51,7 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, vari
     material, plan = entity.material, assembly.bodies[name]
     collider = (plan if variant is None else plan.variants[variant]).collider
     look = Look("liquid" if isinstance(material, Liquid) else "grains" if isinstance(material, Sand) else "solid")
-    look.step = volume ** (1 / 3)
+    look.step, look.is_plastic = volume ** (1 / 3), isinstance(material, VonMises)
     if collider is None or not isinstance(solid := collider.geometry, Solid):
         return look
     mesh = _outside(solid, None if entity.color else painted_shape(assembly, entity.shape, solid))

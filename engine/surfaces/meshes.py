@@ -11,6 +11,9 @@ from pliant._trace import Scalar, Table, Variable, loop
 from pliant._trace import maths as m
 from pliant.solvers.runtime.launch import each, kernel
 
+_ONE = 2.0**16  # sums are integers, so that their order does not matter
+_MOST_SHIFT = 0.5  # spacings
+
 
 @dataclass
 class Meshes:
@@ -42,11 +45,14 @@ def join(parts: list[Meshes]) -> Meshes:
 
 def copies(points: torch.Tensor, colors: torch.Tensor, faces: torch.Tensor, envs: torch.Tensor) -> Meshes:
     """The same `faces` (F, 3) on the `points` and `colors` (E, V, 3) of each of `envs` (E,)."""
-    count, size = points.shape[:2]
-    starts = torch.arange(count, dtype=torch.int32, device=points.device) * size
-    faces, points = (faces + starts[:, None, None]).flatten(0, 1), points.flatten(0, 1).contiguous()
+    size, faces, points = points.shape[1], repeated(faces, *points.shape[:2]), points.flatten(0, 1).contiguous()
     normals = unit(Rings(faces, len(points)).areas(points))
     return Meshes(points, normals, colors.reshape(-1, 3), envs.int().repeat_interleave(size), faces)
+
+
+def repeated(faces: torch.Tensor, count: int, size: int) -> torch.Tensor:
+    """For `count` copies of a mesh of `size` vertices, end to end."""
+    return (faces + torch.arange(count, dtype=torch.int32, device=faces.device)[:, None, None] * size).flatten(0, 1)
 
 
 def unit(vectors: torch.Tensor) -> torch.Tensor:
@@ -76,6 +82,28 @@ class Rings:
         new = {"new_points": torch.empty_like(points), "new_normals": torch.empty_like(normals)}
         kernel(_smooth, torch.float32)(**self._rings, points=points, normals=normals, **new)
         return new["new_points"], new["new_normals"]
+
+    def inflated(
+        self, points: torch.Tensor, directions: torch.Tensor, rows: torch.Tensor, volumes: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Moves closed surfaces along `directions` to enclose `volumes`, by Newton's method. Also gives those reached.
+
+        `rows` (V,) rises, and says to which surface each point belongs. Lengths are in spacings of the particles.
+        """
+        ends = torch.searchsorted(rows, torch.arange(len(volumes) + 1, dtype=rows.dtype, device=rows.device))
+
+        def totals(values: torch.Tensor) -> torch.Tensor:
+            exact = (values * _ONE).round().long()
+            return torch.nn.functional.pad(exact.cumsum(0), (1, 0))[ends].diff() / _ONE
+
+        shifts, moved = points.new_zeros(len(volumes)), points
+        for rounds_left in (2, 1, 0):
+            areas = self.areas(moved)
+            reached = totals((moved * areas).sum(1)) / 3
+            if rounds_left:
+                shifts = shifts + ((volumes - reached) / totals((directions * areas).sum(1)).clamp(min=1)).float()
+                moved = torch.addcmul(points, directions, shifts.clamp_(-_MOST_SHIFT, _MOST_SHIFT)[rows, None])
+        return moved, reached
 
 
 def _ring(a: Any, vertex: Scalar) -> Iterator[tuple[Scalar, Scalar]]:

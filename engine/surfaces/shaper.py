@@ -16,7 +16,8 @@ class Shaper:
     """`bounds`, shape (2, 3), is the domain: a failed environment's particles may be anywhere."""
 
     def __init__(self, look: Look, color: tuple[float, ...], bounds: np.ndarray, device: torch.device) -> None:
-        self._look, self._followers = look, [Follower(skin, device) for skin in look.skins]
+        step = look.step if look.is_plastic and look.is_exact else None
+        self._look, self._followers = look, [Follower(skin, step, device) for skin in look.skins]
         self._bounds = on_device(bounds + np.array([[-4.0], [4]]) * look.step, device)
         self._color = on_device(np.array(color if look.colors is None else look.colors, float), device)
         if look.elements is not None:
@@ -39,7 +40,7 @@ class Shaper:
             whole, envs = envs[is_whole], envs[~is_whole]
             if len(whole):
                 tints = None if colors is None and look.colors is not None else _rows(shades, whole)
-                parts.append(follower(positions[whole], tints, whole))
+                parts.append(follower(positions[whole], active[whole].sum(1), tints, whole))
         if len(envs):
             parts.append(isosurface(positions[envs], active[envs], _rows(shades, envs), envs, look.step))
         return join(parts)
@@ -51,10 +52,9 @@ class Shaper:
             bare = Shaper(replace(look, skins=[]), (0, 0, 0), self._bounds.cpu().numpy(), positions.device)
             return bare.closed(positions, active)
         mesh = self(positions, active)
-        for skin, follower in zip(look.skins, self._followers, strict=True):
+        for follower in self._followers:
             if follower.is_whole(plain, active & plain.isfinite().all(2)):
-                _, kept, merged = np.unique(skin.sources, return_index=True, return_inverse=True)
-                return mesh.points[kept], torch.tensor(merged[skin.faces], device=positions.device)
+                return mesh.points[follower.kept], follower.faces.long()
         return mesh.points, mesh.faces.long()
 
     def _of_elements(

@@ -9,7 +9,7 @@ import torch
 from pliant._trace import Table, Variable, loop, when
 from pliant._trace import maths as m
 from pliant.engine.surfaces.binding import Skin
-from pliant.engine.surfaces.meshes import Meshes, copies
+from pliant.engine.surfaces.meshes import Meshes, Rings, copies, repeated, unit
 from pliant.solvers.runtime.launch import each, kernel
 
 _TORN_STRETCH = 2.2  # between a probe and a neighbour
@@ -22,7 +22,15 @@ def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
 
 
 class Follower:
-    def __init__(self, skin: Skin, device: torch.device) -> None:
+    """With a `step`, the cube root of a particle's volume [m], a closed skin is made to hold the body's volume.
+
+    That is for what yields: a layer of particles that has been flattened would take its skin in with it.
+    """
+
+    def __init__(self, skin: Skin, step: float | None, device: torch.device) -> None:
+        _, kept, merged = np.unique(skin.sources, return_index=True, return_inverse=True)
+        self.kept, self._merged, self.faces = (on_device(x, device) for x in (kept, merged, merged[skin.faces]))
+        self._step = step
         self._own = {key: on_device(array, device) for key, array in vars(skin).items() if array is not None}
         self._used = self._own["particles"].unique()
 
@@ -32,15 +40,26 @@ class Follower:
         kernel(_probe, torch.float32)(**self._own, **_sizes(positions, probes), positions=positions, torn=torn)
         return (torn == 0) & active[:, self._used].all(1)
 
-    def __call__(self, positions: torch.Tensor, colors: torch.Tensor | None, envs: torch.Tensor) -> Meshes:
-        """`positions` is (E, N, 3). `colors` is the same, or (3,) for all, or None for the skin's own."""
+    def __call__(
+        self, positions: torch.Tensor, counts: torch.Tensor, colors: torch.Tensor | None, envs: torch.Tensor
+    ) -> Meshes:
+        """`counts` (E,) of `positions` (E, N, 3) are active. `colors` is (E, N, 3), (3,), or None for its own."""
         particles = self._own["particles"]
         points = positions.new_empty(len(positions), len(particles), 3)
         kernel(_follow, torch.float32)(**self._own, **_sizes(positions, particles), positions=positions, points=points)
+        if self._step:
+            points = self._inflated(points[:, self.kept], counts, self._step)[:, self._merged]
         if colors is not None and colors.dim() > 1:
             colors = colors[:, particles[:, :4]].mean(2)
         shades = self._own["colors"] if colors is None else colors
         return copies(points, shades.expand_as(points), self._own["faces"], envs)
+
+    def _inflated(self, points: torch.Tensor, counts: torch.Tensor, step: float) -> torch.Tensor:
+        (count, size, _), origins = points.shape, points[:, :1]
+        local, rings = ((points - origins) / step).flatten(0, 1), Rings(repeated(self.faces, count, size), count * size)
+        rows = torch.arange(count, device=points.device).repeat_interleave(size)
+        moved = rings.inflated(local, unit(rings.areas(local)), rows, counts)[0]
+        return points + (moved - local).view_as(points) * step
 
 
 def _sizes(positions: torch.Tensor, rows: torch.Tensor) -> dict[str, int]:

@@ -88,6 +88,12 @@ def test_a_skin_keeps_its_corners_and_follows_a_great_stretch_and_a_bend():
     assert radii == pytest.approx(rest.vertices[:, 2] - 0.01, abs=7e-4)
 
 
+def test_dough_that_is_rolled_flat_keeps_its_volume_though_its_layers_close_up():
+    _, dough = body_of(box(0.04), "dough")
+    dough.set_positions(dough.positions * torch.tensor([1.8, 1.8, 0.25], device=dough.positions.device))
+    assert closed(dough).volume == pytest.approx(volume_of(dough), rel=0.01)
+
+
 def test_a_skin_splits_where_the_body_is_cut_in_that_environment_alone():
     sim, bar = body_of(box(0.06, 0.02, 0.02), n_envs=2)
     x = bar.positions
@@ -151,7 +157,9 @@ def test_an_empty_or_broken_body_has_no_triangles_and_a_wrong_environment_is_ref
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "body", "pieces"), [("cut", "dough", 2), ("pour", "water", None)])
+@pytest.mark.parametrize(
+    ("name", "body", "pieces"), [("cut", "dough", 2), ("dough", "dough", 1), ("pour", "water", None)]
+)
 def test_a_built_in_scene_has_its_volume_throughout(name, body, pieces):
     sim = pliant.scenes.load(name).build()
     for _ in range(10):
