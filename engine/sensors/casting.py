@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from pliant._errors import InputError
+from pliant._trace.memory import MAX_ELEMENTS
 from pliant.engine.assembly.assembly import Assembly, PlacedSensor
 from pliant.engine.description.sensors import HeightScan, Ranger, Rays
 from pliant.engine.entities import sites
 from pliant.engine.entities.batch import Batch
+from pliant.engine.entities.cloth import Cable, Cloth
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.geometry.facets import Facets, facets_of
 from pliant.engine.geometry.meshes import MeshSolid
@@ -65,6 +68,15 @@ class Caster:
         self._shapes = shapes.without({own, *(part for part in shapes.parts if part.entity in ignored)})
         self._bodies = [body for name, body in entities.items() if isinstance(body, SoftBody) and name not in ignored]
         self._rays = as_tensor(_pattern(spec), "rays")
+        # A cloth has about two triangles a vertex, of 12 numbers each.
+        most = max(
+            [self._rays.numel(), *((24 if isinstance(b, Cloth) else 8) * (b.n_particles + CHUNK) for b in self._bodies)]
+        )
+        if batch.n_envs * most > MAX_ELEMENTS:
+            raise InputError(
+                f"Rays in {batch.n_envs:,} environments need {batch.n_envs * most:,} numbers, past the limit of "
+                f"{MAX_ELEMENTS:,}. Use fewer environments or rays, or `ignore` a large body."
+            )
 
     @torch.no_grad()
     def __call__(self) -> torch.Tensor:
@@ -80,8 +92,8 @@ class Caster:
         if self._shapes["n_shapes"]:
             frames = torch.cat([poses, batch.packing.settings.view(batch.settings, "links.scale")[..., None]], 2)
             kernel(rays.at_shapes, cast.dtype)(**shared, **self._shapes, n_links=poses.shape[1], poses=frames)
-        for body in self._bodies:
-            kernel(rays.at_particles, cast.dtype)(**shared, **_chunks(body))
+        for elements in map(_elements, self._bodies):
+            kernel(rays.at_elements, cast.dtype, elements.shape[2])(**shared, **_in_chunks(elements))
         return distances.view(-1, *self._spec.shape)
 
 
@@ -109,13 +121,24 @@ def _heading(turn: torch.Tensor) -> torch.Tensor:
     return torch.stack([half.cos(), 0 * half, 0 * half, half.sin()], -1)
 
 
-def _chunks(body: SoftBody) -> dict[str, Any]:
-    """The arguments of `rays.at_particles`."""
-    positions = body.positions
-    balls = torch.cat([positions, body.active[..., None].to(positions.dtype) * (body.spacing / 2)], 2)
-    spares = balls[:, -1:].expand(-1, -body.n_particles % CHUNK, -1)
-    balls = torch.cat([balls, spares], 1).view(len(balls), -1, CHUNK, 4)
-    lower, upper = balls.aminmax(dim=2)
+def _elements(body: SoftBody) -> torch.Tensor:
+    """Each corner's position and radius, shape (E, elements, corners, 4)."""
+    points = torch.nn.functional.pad(body.positions, (0, 1))
+    if isinstance(body, Cloth):
+        points[..., 3] = body.material["thickness"][:, None] / 2
+        return points[:, body.faces]
+    if isinstance(body, Cable):
+        points[..., 3] = body.radius
+        return points[:, body.segments]
+    points[..., 3] = body.active * (body.spacing / 2)
+    return points[:, :, None]
+
+
+def _in_chunks(elements: torch.Tensor) -> dict[str, Any]:
+    """The arguments of `rays.at_elements`."""
+    spares = elements[:, -1:].expand(-1, -elements.shape[1] % CHUNK, -1, -1)
+    chunks = torch.cat([elements, spares], 1).view(len(elements), -1, CHUNK * elements.shape[2], 4)
+    lower, upper = chunks.aminmax(dim=2)
     size = (upper - lower)[..., :3] / 2 + 2 * rays.DISC * upper[..., 3:]
     boxes = torch.stack([(lower + upper)[..., :3] / 2, size], 2)
-    return {"n_chunks": balls.shape[1], "balls": balls, "boxes": boxes}
+    return {"n_chunks": chunks.shape[1], "elements": chunks, "boxes": boxes}

@@ -1,5 +1,6 @@
 """Random numbers as hashes of 64-bit integers, which need no generator on the host."""
 
+import math
 import zlib
 from collections.abc import Iterable
 
@@ -27,4 +28,5 @@ def uniform(x: torch.Tensor) -> torch.Tensor:
 
 
 def normal(x: torch.Tensor) -> torch.Tensor:
-    return torch.special.ndtri(uniform(x).clamp(min=2.0**-53))
+    """By Box and Muller's transform."""
+    return (-2 * (1 - uniform(x)).log()).sqrt() * (2 * math.pi * uniform(x + STRIDE)).cos()

@@ -1,6 +1,7 @@
 """The order of the work on cloth and cables in a substep: `search`, `solving` and `advance`."""
 
 from pliant._trace import Scalar, when
+from pliant._trace.maths import maximum
 from pliant.solvers.cloth import (
     contact_law,
     contact_points,
@@ -12,7 +13,9 @@ from pliant.solvers.cloth import (
     solve,
     tree,
 )
-from pliant.solvers.cloth.contacts import Contact, Finder
+from pliant.solvers.cloth.contacts import Contact, Finder, Kind
+from pliant.solvers.cloth.memory import Piece
+from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import ParticlePhase, Phase, Solve, Stage, only_if
@@ -39,7 +42,8 @@ def solving(features: Features) -> Stage:
 
 
 def advance(features: Features) -> Stage:
-    return only_if(features.cloth, Phase(elements.advance, "elements"), Phase(_advance_vertex, "vertices"))
+    feeling = only_if(features.touch, Phase(_press_pads, contacts.count))
+    return only_if(features.cloth, *feeling, Phase(elements.advance, "elements"), Phase(_advance_vertex, "vertices"))
 
 
 def _find_contacts(env: Env, vertex: Scalar) -> None:
@@ -47,6 +51,14 @@ def _find_contacts(env: Env, vertex: Scalar) -> None:
     if env.features.forms:
         obstacles.find_for_vertex(env, vertex, finder)
     proximity.find_for_vertex(env, vertex, finder)
+
+
+def _press_pads(env: Env, index: Scalar) -> None:
+    contact, positions = Contact(env, index), env.cloth.before.x
+    with when((contact.kind == Kind.SHAPE) | (contact.kind == Kind.EDGE_ON_SHAPE)):
+        start, end, *_ = contact.vertex
+        point = positions[start] * contact.weight[0] + positions[maximum(end, 0)] * contact.weight[1]
+        PlacedShape(env, contact.other).tell_pads(point, -contact.impulse, Piece(env, start).record.spacing, point)
 
 
 def _advance_vertex(env: Env, vertex: Scalar) -> None:

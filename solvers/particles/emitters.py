@@ -2,8 +2,8 @@
 
 import math
 
-from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import IDENTITY, array, clamp, cos, cross, floor, minimum, norm, sin, sqrt, to_int, unit, where
+from pliant._trace import Scalar, Variable, loop, repeat, stop_if, when
+from pliant._trace.maths import array, clamp, cos, floor, minimum, norm, sin, sqrt, to_int, unit, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import MAX_BIRTHS, Failure
 from pliant.solvers.particles.soft_body import SoftBody
@@ -52,7 +52,7 @@ def place_particles(env: Env, index: Scalar) -> None:
             pose_within_step(env, emitter.link, env.after.offset),
             link_twist(env, emitter.link, env.after.qd),
         )
-        axes = spatial.matrix(frame[3:]) @ _frame_along(unit(emitter.direction))
+        axes = spatial.matrix(frame[3:]) @ spatial.frame_along(unit(emitter.direction))
         nozzle, speed = spatial.rotate(frame[3:], emitter.position), emitter.speed
         centre = frame[:3] + nozzle
         beyond = norm(centre - clamp(centre, world.lower, world.upper))
@@ -84,9 +84,3 @@ def count_particles(env: Env, index: Scalar) -> None:
 def _turns(env: Env, index: Scalar) -> Scalar:
     """Each layer of a solid is turned and spread anew, or a steady stream would lay threads with voids between."""
     return where(SoftBody(env, env.record("emitters", index).body).has(lambda law: law.volume_only), 1, _TURNS)
-
-
-def _frame_along(direction: Array) -> Array:
-    """A rotation whose third column is `direction`."""
-    side = unit(cross(direction, where(abs(direction[0]) < 0.8, IDENTITY[0], IDENTITY[1])))
-    return array([side, cross(direction, side), direction]).T

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pliant._trace import Array
-from pliant._trace.maths import IDENTITY, array, atan2, cos, cross, cross_matrix, norm, sign, sin, where, zeros
+from pliant._trace.maths import IDENTITY, array, atan2, cos, cross, cross_matrix, norm, sign, sin, unit, where, zeros
 
 NO_POSE = array([0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0])
 _UPPER = np.triu_indices(6)
@@ -29,6 +29,12 @@ def rotate(q: Array, v: Array) -> Array:
 def matrix(q: Array) -> Array:
     k = cross_matrix(q[1:])
     return IDENTITY + 2 * (q[0] * k + k @ k)
+
+
+def frame_along(direction: Array) -> Array:
+    """A rotation whose third column is `direction`."""
+    side = unit(cross(direction, where(abs(direction[0]) < 0.8, IDENTITY[0], IDENTITY[1])))
+    return array([side, cross(direction, side), direction]).T
 
 
 def from_rotation_vector(v: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Casts rays at rigid shapes and at particles. Each kernel shortens `distances` (E, R) to what it hits.
+"""Casts rays at rigid shapes, particles, cables and cloth. Each kernel shortens `distances` (E, R) to what it hits.
 
 `rays` (E, R, 6) holds an origin [m] and a unit direction, in the world. No gradient passes here.
 """
@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import array, cross, largest, maximum, minimum, norm, sign, smallest, sqrt, where
+from pliant._trace.maths import array, cross, largest, maximum, minimum, norm, sign, smallest, sqrt, unit, where, zeros
 from pliant.solvers.model.environment import switch
 from pliant.solvers.model.records import CHUNK, Form
 from pliant.solvers.rigid import spatial
@@ -68,21 +68,22 @@ def at_shapes(
         distances[item] = nearest.get()
 
 
-def at_particles(
+def at_elements(
     dtype: torch.dtype,
+    corners: int,
     *,
     n_envs: Scalar,
     n_rays: Scalar,
     rays: Memory,
     distances: Memory,
     n_chunks: Scalar,
-    balls: Memory,
+    elements: Memory,
     boxes: Memory,
 ) -> None:
-    """A particle is a disc that faces the ray, one radius before its centre. Its rim curves away.
+    """Particles, a cable's segments or a cloth's triangles, which have 1, 2 and 3 `corners`.
 
     Args:
-        balls: (E, chunks, CHUNK, 4): a centre, and a radius that is 0 for no particle.
+        elements: (E, chunks, CHUNK, corners, 4): a point, and the element's radius. That is 0 for an idle particle.
         boxes: (E, chunks, 2, 3): the centre and half the extents of each chunk.
     """
     for item in each(n_envs * n_rays):
@@ -91,14 +92,35 @@ def at_particles(
             center, size = Table(boxes, (0, 2, 3))[chunk]
             with when(_is_met(_through_box(ray[:3] - center, ray[3:], size), nearest.get())):
                 for index in loop(chunk * CHUNK, chunk * CHUNK + CHUNK):
-                    ball = Table(balls, (0, 4))[index]
-                    along = (ball[:3] - ray[:3]) @ ray[3:]
-                    aside = ball[:3] - ray[:3] - ray[3:] * along
-                    is_met = (along > 0) & (aside @ aside < (DISC * ball[3]) ** 2)
-                    with when(is_met):
-                        rim = 2 * maximum(norm(aside) - _FLAT * ball[3], 0.0)
-                        nearest.set(minimum(nearest.get(), maximum(along - ball[3] + rim, 0.0)))
+                    element = Table(elements, (0, corners, 4))[index]
+                    meet = (_meet_particle, _meet_segment, _meet_triangle)[corners - 1]
+                    meet(nearest, ray[3:], element[:, :3] - ray[:3], element[0, 3])
         distances[item] = nearest.get()
+
+
+# Each of these shortens a ray that starts from the origin.
+
+
+def _meet_particle(nearest: Variable, way: Array, points: Array, radius: Scalar) -> None:
+    """It is a disc that faces the ray, one radius before its centre. Its rim curves away."""
+    along = points[0] @ way
+    aside = points[0] - way * along
+    with when((along > 0) & (aside @ aside < (DISC * radius) ** 2)):
+        rim = 2 * maximum(norm(aside) - _FLAT * radius, 0.0)
+        nearest.set(minimum(nearest.get(), maximum(along - radius + rim, 0.0)))
+
+
+def _meet_segment(nearest: Variable, way: Array, points: Array, radius: Scalar) -> None:
+    middle, half = (points[0] + points[1]) / 2, (points[1] - points[0]) / 2
+    aside, reach = middle - way * (middle @ way), norm(half) + radius
+    with when(aside @ aside < reach * reach):
+        axes = spatial.frame_along(unit(half))
+        entry, leaving = _through_capsule(-middle @ axes, way @ axes, array([radius, radius, reach]))
+        nearest.set(minimum(nearest.get(), where((entry <= leaving) & (leaving >= 0), maximum(entry, 0.0), _FAR)))
+
+
+def _meet_triangle(nearest: Variable, way: Array, points: Array, radius: Scalar) -> None:
+    nearest.set(minimum(nearest.get(), maximum(_to_triangle(zeros(3), way, points) - radius, 0.0)))
 
 
 def _is_met(span: Array, reach: Scalar) -> Scalar:

@@ -105,3 +105,9 @@ def test_readings_are_recorded(tmp_path):
         )
         with pytest.raises(pliant.InputError, match="has no sensor 'rays'.*ray"):
             recording.sense("rays")
+
+
+def test_more_rays_than_a_kernel_can_number_are_refused():
+    sim = dropped(scan={"type": "height_scan", "size": [1, 1], "resolution": [1024, 1024]}).build(400)
+    with pytest.raises(pliant.InputError, match="Use fewer environments or rays"):
+        sim.sense("scan")

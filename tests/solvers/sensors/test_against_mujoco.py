@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from cloth_cases import cable, sheet
 from gradient_cases import compare, weighted
 from scenery import G, box, check, rigid, robot, scene, soft
 
@@ -144,6 +145,17 @@ def test_h2_rays_meet_soft_surfaces():
     sim = scene(entities, cell=0.008, sensors=sensors).build()
     check("H2 rays at a soft slab: worst error, mm", 1e3 * (sim.sense("scan") - 0.17).abs().max(), 0, abs=0.5)
     assert sim.sense("side")[0].tolist() == pytest.approx([0.08, 100], abs=1e-3)
+
+
+def test_rays_meet_cloth_and_cables():
+    entities = {
+        "towel": sheet([0.2, 0.2], 0.008, position=[0, 0, 0.1]),
+        "rope": cable([[-0.2, 0.05, 0.2], [0.2, 0.05, 0.2]], radius=0.005),
+    }
+    origins = [[0.0123, -0.07, 0.5], [0.096, 0.096, 0.5], [0.11, 0, 0.5], [0.15, 0.05, 0.5], [0.031, 0.053, 0.5]]
+    sensors = {"rays": {"type": "rays", "origins": origins, "directions": [[0, 0, -1]], "max_distance": 1}}
+    sim = pliant.Scene.from_dict({"entities": entities, "sensors": sensors}).build()
+    assert sim.sense("rays")[0].tolist() == pytest.approx([0.39975, 0.39975, 1, 0.295, 0.296], abs=1e-5)
 
 
 @pytest.mark.slow
