@@ -27,14 +27,13 @@ class Bodies:
         self._shapers = {
             name: Shaper(cloud.look, cloud.color, bounds, device)
             for name, cloud in clouds.items()
-            if name not in self.loose and bounds is not None
+            if name not in self.loose
         }
         self.shaped, self._radii = list(self._shapers), {name: cloud.radius for name, cloud in clouds.items()}
 
     def __call__(self, name: str, frame: Frame, colors: Colors | None) -> Meshes:
         """Without `colors` it has its own."""
-        own = frame.particles[name]
-        return self._shapers[name](own["positions"], own["active"], colors[name] if colors else None)
+        return self._shapers[name](frame.particles[name], colors[name] if colors else None)
 
     def points(self, name: str, frame: Frame, colors: Colors, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The centres, colours and radii of a loose body's spheres in the first environment, on the host.
@@ -63,7 +62,8 @@ class Contents:
         reals, integers = self._fixed["rigid_vertices"], self._fixed["rigid_faces"]
         self._unread = dict.fromkeys(("spheres", "sphere_colors", "soft_points", "soft_normals", "soft_colors"), reals)
         self._unread |= dict.fromkeys(("sphere_tags", "soft_faces", "soft_envs", "soft_labels"), integers)
-        skins = sum(len(skin.faces) for name in bodies.shaped for skin in clouds[name].look.skins)
+        looks = [own for name in bodies.shaped for own in (clouds[name].look, *clouds[name].look.variants)]
+        skins = sum(len(look.skin.faces) for look in looks if look.skin)
         self.size = self._fixed["n_rigid"] // 128 + skins  # about the memory of so many particles
 
     def __call__(self, frame: Frame, colors: Colors, are_own: bool) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Frame:
     Attributes:
         time: [s], shape (E,).
         poses: Each link's position and quaternion, shape (E, links, 7).
-        particles: By cloud: `positions` (E, N, 3), `active` (E, N), and any of `FIELDS`.
+        particles: By cloud: `positions` (E, N, 3), `active` (E, N), any of `FIELDS`, and perhaps `variant` (E,).
         contacts: The contact force [N] on each link, and its torque [N m] about the link's origin: (E, links, 6).
         scales: Of each link's shapes, about its origin, shape (E, links). None stands for 1.
         camera_shifts: Added to a camera's `position` and `look_at` [m], shape (E, 2, 3).
@@ -158,6 +158,8 @@ def frame_of(
             continue
         particles[name] = own = {"positions": entity.positions}
         own["active"] = entity.active if hasattr(kind, "active") else torch.ones_like(own["positions"][..., 0]).bool()
+        if getattr(entity, "_variants", None):
+            own["variant"] = entity.variant
         if "velocities" in fields and hasattr(kind, "velocities"):
             own["velocities"] = entity.velocities
         if "stress_norm" in fields and hasattr(kind, "stress"):

@@ -14,7 +14,7 @@ from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.body_spin import affine_velocity
 from pliant.engine.entities.member import Member
 from pliant.engine.entities.variants import Variants
-from pliant.engine.surfaces.looks import Look, look_of, look_of_variants
+from pliant.engine.surfaces.looks import Look, look_of
 from pliant.engine.surfaces.shaper import Shaper
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import (
@@ -120,7 +120,8 @@ class SoftBody(Member):
         """Vertices [m] (V, 3) and faces (F, 3), anticlockwise from outside. It is closed, and carries no gradient."""
         if not hasattr(env, "__index__") or not -self._batch.n_envs <= env < self._batch.n_envs:
             raise InputError(f"env should be a whole number from 0 to {self._batch.n_envs - 1}, but is {env!r:.40}.")
-        vertices, faces = self._shaper.closed(self.positions[int(env)][None], self.active[int(env)][None])
+        particles = {"positions": self.positions, "active": self.active, "variant": self.variant}
+        vertices, faces = self._shaper.closed({key: x[int(env)][None] for key, x in particles.items()})
         return vertices.to(self._batch.state.dtype), faces
 
     def set_variant(self, k: Values, envs: Envs = None) -> None:
@@ -178,7 +179,9 @@ class SoftBody(Member):
         if self._variants:
             starts = zip(self._variants.starts["x"], self._variants.starts["active"] > 0, strict=True)
             rests = [x[active].cpu().double().numpy() for x, active in starts]
-            return look_of_variants(self._assembly, self.name, rests, self._body.volume)
+            volumes = [record.volume for record in self._batch.model.variants[self._body.first_variant :]]
+            looks = [look_of(self._assembly, self.name, rest, volumes[k], k) for k, rest in enumerate(rests)]
+            return Look(looks[0].kind, looks[0].step, variants=looks)
         rest = self._field("x").read(self._batch.initial_state)[0].detach().cpu().double().numpy()
         return look_of(self._assembly, self.name, rest, self._body.volume)
 

@@ -65,7 +65,8 @@ def _listed_times(index: Path) -> dict[int, float]:
 def _particles(stage: Stage, frame: Frame, painter: Painter) -> tuple[Columns, None]:
     parts, colors = [], painter(frame)
     for body, (name, fields) in enumerate(frame.particles.items()):
-        own = {key: x[0][fields["active"][0]].float().cpu().numpy() for key, x in {**fields, "c": colors[name]}.items()}
+        shown = {key: x for key, x in fields.items() if key != "variant"} | {"c": colors[name]}
+        own = {key: x[0][fields["active"][0]].float().cpu().numpy() for key, x in shown.items()}
         zeros = np.zeros_like(own["positions"])
         parts.append(
             {

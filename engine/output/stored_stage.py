@@ -23,11 +23,7 @@ def write_stage(file: Any, stage: Stage, key_for: Callable[[str], str]) -> None:
     for index, surface in enumerate(stage.surfaces):
         _write_arrays(file, f"surfaces/{index}", surface).attrs["entity"] = surface.entity
     for name, cloud in stage.clouds.items():
-        group = _write_arrays(file, f"looks/{key_for(name)}", cloud.look)
-        group.attrs["look"] = json.dumps({key: getattr(cloud.look, key) for key in _LOOK_KEYS})
-        group.attrs["entity"] = cloud.entity
-        for index, skin in enumerate(cloud.look.skins):
-            _write_arrays(group, f"skins/{index}", skin)
+        _write_look(file, f"looks/{key_for(name)}", cloud.look).attrs["entity"] = cloud.entity
 
 
 def read_stage(file: Any, key_for: Callable[[str], str]) -> Stage:
@@ -43,12 +39,26 @@ def read_stage(file: Any, key_for: Callable[[str], str]) -> Stage:
     for name, rest in plain["clouds"].items():
         stage.clouds[name] = cloud = Cloud(**rest)
         if group := file.get(f"looks/{key_for(name)}"):
-            skins = [Skin(**_arrays(group[f"skins/{index}"])) for index in range(len(group.get("skins", ())))]
-            cloud.look = Look(**json.loads(group.attrs["look"]), **_arrays(group), skins=skins)
-            cloud.entity = int(group.attrs["entity"])
+            cloud.look, cloud.entity = _read_look(group), int(group.attrs["entity"])
             if positions := file.get(f"particles/{key_for(name)}/positions"):
                 _check_look(cloud.look, positions.shape[2])
     return stage
+
+
+def _write_look(parent: Any, path: str, look: Look) -> Any:
+    group = _write_arrays(parent, path, look)
+    group.attrs["look"] = json.dumps({key: getattr(look, key) for key in _LOOK_KEYS})
+    if look.skin:
+        _write_arrays(group, "skin", look.skin)
+    for index, variant in enumerate(look.variants):
+        _write_look(group, f"variants/{index}", variant)
+    return group
+
+
+def _read_look(group: Any) -> Look:
+    skin = Skin(**_arrays(group["skin"])) if "skin" in group else None
+    variants = [_read_look(group[f"variants/{index}"]) for index in range(len(group.get("variants", ())))]
+    return Look(**json.loads(group.attrs["look"]), **_arrays(group), skin=skin, variants=variants)
 
 
 def _write_arrays(parent: Any, path: str, record: object) -> Any:
@@ -66,7 +76,9 @@ def _arrays(group: Any) -> dict[str, Any]:
 def _check_look(look: Look, count: int) -> None:
     """Kernels check no bounds."""
     _check_indices(look.elements, count)
-    for skin in look.skins:
+    for variant in look.variants:
+        _check_look(variant, count)
+    if skin := look.skin:
         _check_indices(skin.faces, len(skin.particles))
         _check_indices(np.append(skin.particles, skin.probes), count)
 

@@ -30,19 +30,20 @@ class Look:
     Attributes:
         step: The cube root of a particle's volume; or a tube's radius [m].
         elements: A sheet's triangles (F, 3), or a tube's particles in their order.
-        skins: One for each shape that a solid may have.
         colors: Of the particles, shape (N, 3), if they come from a mesh that has any.
-        is_exact: Whether the skins are closed, and hold the body's volume.
+        is_exact: Whether the skin is closed, and holds the body's volume.
         is_plastic: Whether its material yields, and keeps its volume as it does.
+        variants: In place of all but `kind` and `step`, for a body that has several shapes.
     """
 
     kind: Literal["particles", "solid", "liquid", "grains", "sheet", "tube"] = "particles"
     step: float = 0.0
     elements: np.ndarray | None = None
-    skins: list[Skin] = field(default_factory=list)
+    skin: Skin | None = None
     colors: np.ndarray | None = None
     is_exact: bool = False
     is_plastic: bool = False
+    variants: list["Look"] = field(default_factory=list)
 
 
 def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, variant: int | None = None) -> Look:
@@ -50,11 +51,12 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, vari
     entity: Any = assembly.scene.entities[name]
     material, plan = entity.material, assembly.bodies[name]
     collider = (plan if variant is None else plan.variants[variant]).collider
+    shape = getattr(entity, "shape", None) if variant is None else entity.variants[variant]
     look = Look("liquid" if isinstance(material, Liquid) else "grains" if isinstance(material, Sand) else "solid")
     look.step, look.is_plastic = volume ** (1 / 3), isinstance(material, VonMises)
     if collider is None or not isinstance(solid := collider.geometry, Solid):
         return look
-    mesh = _outside(solid, None if entity.color else painted_shape(assembly, entity.shape, solid))
+    mesh = _outside(solid, None if entity.color else painted_shape(assembly, shape, solid))
     if material.flows and mesh.colors is None:
         return look
     longest = max(_LONGEST_EDGE * look.step, 2 * solid.half_extents().max() / _MOST_EDGES)
@@ -63,17 +65,9 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, vari
         look.colors = mesh.colors.mean(1)[cKDTree(mesh.vertices[mesh.faces].mean(1)).query(rest)[1]]
     if not material.flows and (skin := bind(mesh, rest)):
         enclosed = np.linalg.det(mesh.vertices[mesh.faces] - rest[0]).sum() / 6
-        look.skins = [skin]
+        look.skin = skin
         look.is_exact = skin.is_closed() and bool(abs(enclosed / solid.volume() - 1) < _TRUE_VOLUME)
     return look
-
-
-def look_of_variants(assembly: Assembly, name: str, rests: list[np.ndarray], volume: float) -> Look:
-    """In the body's one colour. Skins of more particles come first, as those cannot fit a variant that has fewer."""
-    order = sorted(range(len(rests)), key=lambda variant: -len(rests[variant]))
-    looks = [look_of(assembly, name, rests[variant], volume, variant) for variant in order]
-    skins = [skin for look in looks for skin in look.skins]
-    return Look(looks[0].kind, looks[0].step, skins=skins, is_exact=all(look.is_exact for look in looks))
 
 
 def painted_shape(assembly: Assembly, shape: Any, solid: object) -> Painted | None:

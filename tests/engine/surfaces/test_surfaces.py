@@ -12,6 +12,7 @@ from scipy.spatial import cKDTree
 from tap_scene import tap
 
 import pliant
+from pliant.engine.drawing.renderer import Renderer
 from pliant.engine.surfaces.isosurface import isosurface
 
 FROM_THE_SIDE = pliant.Camera(position=[0, -0.4, 0.05], look_at=[0, 0, 0.05], width=96, height=64, shadows=False)
@@ -137,6 +138,21 @@ def test_a_rigid_mesh_has_its_colours_unless_the_scene_gives_one(tmp_path):
     for more, channels in (({}, [0, 2]), ({"color": [0, 1, 0]}, [1, 1])):
         sim = pliant.Scene.from_dict({"entities": {"it": rigid | more}}).build()
         assert sim.render(FROM_THE_SIDE)[0][0, 32, [42, 54]].argmax(1).tolist() == channels
+
+
+@pytest.mark.parametrize("material", ["dough", WATER])
+def test_each_variant_has_its_own_surface_in_pictures_and_in_a_recording(tmp_path, material):
+    variants = [box(0.04, 0.02, 0.02), box(0.02, 0.02, 0.04), box(0.013), two_coloured(tmp_path, "a.ply")[1]]
+    sim, body = body_of(None, material, n_envs=4, variants=variants)
+    body.set_variant([0, 1, 2, 3])
+    assert [closed(body, k).volume for k in range(4)] == pytest.approx([volume_of(body, k) for k in range(4)], rel=0.02)
+    assert [closed(body, k).extents.argmax() for k in range(2)] == [0, 2]
+    assert sim.render(FROM_THE_SIDE)[0][3, 32, [42, 54]].argmax(1).tolist() == [0, 2]
+    with pliant.Recorder(sim, tmp_path / "a.h5", tmp_path / "a.vtk") as recorder:
+        recorder.capture()
+    with pliant.Recording(tmp_path / "a.h5") as recording:
+        frame = recording[0]._on(sim.device)
+        assert torch.equal(Renderer(recording.stage, FROM_THE_SIDE, frame).labels(frame), sim.segment(FROM_THE_SIDE))
 
 
 def test_parts_that_overlap_still_give_the_bodys_volume(tmp_path):
