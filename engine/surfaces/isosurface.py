@@ -20,7 +20,7 @@ from pliant._errors import InputError
 from pliant._trace import Array, Scalar, Table, Variable, loop, when
 from pliant._trace import maths as m
 from pliant.engine.surfaces import cubes
-from pliant.engine.surfaces.meshes import Meshes, Rings, join, unit
+from pliant.engine.surfaces.meshes import Meshes, Rings, join
 from pliant.solvers.runtime.autograd import outlasting_inference
 from pliant.solvers.runtime.launch import each, kernel
 
@@ -102,11 +102,12 @@ def _march(
 def _finished(points: torch.Tensor, rows: torch.Tensor, faces: torch.Tensor, volumes: torch.Tensor) -> Any:
     """Points, normals, and the volumes reached. A drop is moved less than a flat, or it would turn inside out."""
     rings = Rings(faces, len(points))
-    normals = unit(rings.areas(points))
+    normals = rings.normals(points)
     for _ in range(_SMOOTHINGS):
         points, normals = rings.smoothed(points, normals)
-    points, reached = rings.inflated(points, (normals + unit(normals)) / 2, rows, volumes)
-    return points, unit(normals), reached
+    units = torch.nn.functional.normalize(normals)
+    points, reached = rings.inflated(points, normals.lerp(units, 0.5), rows, volumes)
+    return points, units, reached
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pliant._trace import Scalar, Table, Variable, loop
+from pliant._trace import Array, Scalar, Table, Variable, loop
 from pliant._trace import maths as m
 from pliant.solvers.runtime.launch import each, kernel
 
@@ -46,17 +46,13 @@ def join(parts: list[Meshes]) -> Meshes:
 def copies(points: torch.Tensor, colors: torch.Tensor, faces: torch.Tensor, envs: torch.Tensor) -> Meshes:
     """The same `faces` (F, 3) on the `points` and `colors` (E, V, 3) of each of `envs` (E,)."""
     size, faces, points = points.shape[1], repeated(faces, *points.shape[:2]), points.flatten(0, 1).contiguous()
-    normals = unit(Rings(faces, len(points)).areas(points))
+    normals = Rings(faces, len(points)).normals(points)
     return Meshes(points, normals, colors.reshape(-1, 3), envs.int().repeat_interleave(size), faces)
 
 
 def repeated(faces: torch.Tensor, count: int, size: int) -> torch.Tensor:
     """For `count` copies of a mesh of `size` vertices, end to end."""
     return (faces + torch.arange(count, dtype=torch.int32, device=faces.device)[:, None, None] * size).flatten(0, 1)
-
-
-def unit(vectors: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.normalize(vectors, dim=-1, eps=1e-30)
 
 
 class Rings:
@@ -66,13 +62,15 @@ class Rings:
         vertices, corners = faces.flatten().sort(stable=True)
         numbers = torch.arange(count + 1, dtype=torch.int32, device=faces.device)
         starts = torch.searchsorted(vertices, numbers, out_int32=True)
-        self._rings: dict[str, Any] = {"faces": faces, "corners": corners.int(), "starts": starts, "count": count}
+        others = faces.new_empty(len(corners), 2)
+        kernel(_list_others, torch.float32)(faces=faces, corners=corners, others=others, count=len(corners))
+        self._rings: dict[str, Any] = {"others": others, "starts": starts, "count": count}
 
-    def areas(self, points: torch.Tensor) -> torch.Tensor:
-        """For each vertex, a third of the vector area of its faces: the gradient of the volume that they enclose."""
-        areas = torch.empty_like(points)
-        kernel(_areas, torch.float32)(**self._rings, points=points, areas=areas)
-        return areas
+    def normals(self, points: torch.Tensor) -> torch.Tensor:
+        """Of unit length, with each face counting by its area."""
+        normals = torch.empty_like(points)
+        kernel(_normals, torch.float32)(**self._rings, points=points, normals=normals)
+        return normals
 
     def smoothed(self, points: torch.Tensor, normals: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each moves towards the mean of its neighbours. Where normals spread, as on a drop, points stay.
@@ -91,37 +89,52 @@ class Rings:
         `rows` (V,) rises, and says to which surface each point belongs. Lengths are in spacings of the particles.
         """
         ends = torch.searchsorted(rows, torch.arange(len(volumes) + 1, dtype=rows.dtype, device=rows.device))
-
-        def totals(values: torch.Tensor) -> torch.Tensor:
-            exact = (values * _ONE).round().long()
-            return torch.nn.functional.pad(exact.cumsum(0), (1, 0))[ends].diff() / _ONE
-
+        ends, shares = torch.stack([ends, ends + len(points)]), ends.new_zeros(2 * len(points) + 1, dtype=torch.long)
         shifts, moved = points.new_zeros(len(volumes)), points
         for rounds_left in (2, 1, 0):
-            areas = self.areas(moved)
-            reached = totals((moved * areas).sum(1)) / 3
+            kernel(_volume_shares, torch.float32)(**self._rings, points=moved, directions=directions, shares=shares)
+            reached, slopes = shares.cumsum(0)[ends].diff().float() / _ONE
             if rounds_left:
-                shifts = shifts + ((volumes - reached) / totals((directions * areas).sum(1)).clamp(min=1)).float()
-                moved = torch.addcmul(points, directions, shifts.clamp_(-_MOST_SHIFT, _MOST_SHIFT)[rows, None])
+                shifts = (shifts + (volumes - reached) / slopes.clamp(min=1)).clamp(-_MOST_SHIFT, _MOST_SHIFT)
+                moved = torch.addcmul(points, directions, shifts[rows, None])
         return moved, reached
 
 
-def _ring(a: Any, vertex: Scalar) -> Iterator[tuple[Scalar, Scalar]]:
+def _list_others(dtype: torch.dtype, **arguments: Any) -> None:
+    a = SimpleNamespace(**arguments)
+    for place in each(lambda: a.count):
+        corner = m.to_int(a.corners[place])
+        Table(a.others, (0, 2))[place] = [a.faces[corner - corner % 3 + (corner + k) % 3] for k in (1, 2)]
+
+
+def _ring(a: Any, vertex: Scalar) -> Iterator[Array]:
     """The other two corners of each of a vertex's faces."""
     for place in loop(a.starts[vertex], a.starts[vertex + 1]):
-        corner = a.corners[place]
-        first = corner - corner % 3
-        yield a.faces[first + (corner + 1) % 3], a.faces[first + (corner + 2) % 3]
+        yield Table(a.others, (0, 2))[place]
 
 
-def _areas(dtype: torch.dtype, **arguments: Any) -> None:
+def _area(a: Any, vertex: Scalar) -> Array:
+    """A third of the vector area of its faces, which is the gradient of the volume that they enclose."""
+    points, total = Table(a.points, (0, 3)), Variable(m.zeros(3))
+    own = points[vertex]
+    for second, third in _ring(a, vertex):
+        total.add(m.cross(points[second] - own, points[third] - own))
+    return total.get() / 6
+
+
+def _normals(dtype: torch.dtype, **arguments: Any) -> None:
     a = SimpleNamespace(**arguments)
-    points = Table(a.points, (0, 3))
     for vertex in each(lambda: a.count):
-        own, total = points[vertex], Variable(m.zeros(3))
-        for second, third in _ring(a, vertex):
-            total.add(m.cross(points[second] - own, points[third] - own))
-        Table(a.areas, (0, 3))[vertex] = total.get() / 6
+        Table(a.normals, (0, 3))[vertex] = m.unit(_area(a, vertex) * 1e6)  # or a fine mesh's would count as zero
+
+
+def _volume_shares(dtype: torch.dtype, **arguments: Any) -> None:
+    """After a 0: each vertex's share of the volume, and then each one's share of its growth along `directions`."""
+    a = SimpleNamespace(**arguments)
+    for vertex in each(lambda: a.count):
+        area = _area(a, vertex) * _ONE
+        a.shares[1 + vertex] = m.to_long(m.floor(Table(a.points, (0, 3))[vertex] @ area / 3 + 0.5))
+        a.shares[1 + a.count + vertex] = m.to_long(Table(a.directions, (0, 3))[vertex] @ area)
 
 
 def _smooth(dtype: torch.dtype, **arguments: Any) -> None:

@@ -9,7 +9,7 @@ import torch
 from pliant._trace import Table, Variable, loop, when
 from pliant._trace import maths as m
 from pliant.engine.surfaces.binding import Skin
-from pliant.engine.surfaces.meshes import Meshes, Rings, copies, repeated, unit
+from pliant.engine.surfaces.meshes import Meshes, Rings, copies, repeated
 from pliant.solvers.runtime.launch import each, kernel
 
 _TORN_STRETCH = 2.2  # between a probe and a neighbour
@@ -58,7 +58,7 @@ class Follower:
         (count, size, _), origins = points.shape, points[:, :1]
         local, rings = ((points - origins) / step).flatten(0, 1), Rings(repeated(self.faces, count, size), count * size)
         rows = torch.arange(count, device=points.device).repeat_interleave(size)
-        moved = rings.inflated(local, unit(rings.areas(local)), rows, counts)[0]
+        moved = rings.inflated(local, rings.normals(local), rows, counts)[0]
         return points + (moved - local).view_as(points) * step
 
 

@@ -11,7 +11,6 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -260,19 +259,22 @@ def test_contact_forces_and_touch_are_shown_live_and_from_a_recording(tmp_path):
 
 
 @pytest.mark.gpu
-def test_the_viewer_plays_on_cuda_live_and_from_a_recording(hopping):
-    with pliant.Recording(hopping) as recording:
-        for source in (Live(tap().build(2), every=8), Replay(recording)):
-            with closing(Viewer(source, pliant.Camera(color_by="stress"), port=0)) as viewer:
-                first, viewer._forces.value, viewer._env.value = drawn(viewer._scene._rigid), True, 1
-                turns(viewer, 4)
-                assert len(drawn(viewer._scene._soft)) > 50 and not np.array_equal(first, drawn(viewer._scene._rigid))
-    for source in (TAP, hopping):
-        with viewing(source, "cuda") as server:
-            assert b"<html" in build_opener(ProxyHandler({})).open(server.stdout.readline().strip(), timeout=30).read()
-            time.sleep(2)
-            server.send_signal(signal.SIGINT)
-            assert server.wait(30) == 0
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_command_serves_moving_surfaces_from_a_gpu(device, hopping, recorded):
+    """Reads the messages that a browser would get."""
+    import viser
+    import zstandard
+
+    with viewing(hopping if recorded else TAP, device, "--color-by=stress") as server:
+        address, meshes = server.stdout.readline().strip().replace("http", "ws"), set()
+        with connect(address, subprotocols=[f"viser-v{viser.__version__}"], max_size=None, proxy=None) as socket:
+            while len(meshes) < 4:
+                packet = socket.recv(60)
+                size = int.from_bytes(packet[8:16], "little")
+                if b"/soft0" in (messages := zstandard.decompress(packet[16 : 16 + size])) and b"vertices" in messages:
+                    meshes.add(packet[16 + size :])
+        server.send_signal(signal.SIGINT)
+        assert server.wait(30) == 0
 
 
 def test_a_live_scene_steps_to_the_frame_asked_for_and_starts_again():

@@ -193,7 +193,9 @@ def test_h4_the_gradients_to_mass_and_size_through_soft_and_rigid_contact():
         sim.step(10)
         return weighted(motion(sim) * 100, sim["block"].angular_velocity, sim["block"].masses * G)
 
-    gradients = compare(sim, loss, {"mass": [0.03, 0.08], "scale": [1.31, 1.22, 1.3]}, rel=1e-5, gpu_rel=2e-2, step=1e-7)
+    gradients = compare(
+        sim, loss, {"mass": [0.03, 0.08], "scale": [1.31, 1.22, 1.3]}, rel=1e-5, gpu_rel=2e-2, step=1e-7
+    )
     assert all(gradient.all() for gradient in gradients.values())
 
 
