@@ -10,6 +10,7 @@ from pliant.engine.autodiff.recompute import recomputed
 from pliant.engine.entities.batch import Batch
 from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.geometry.frames import directors
+from pliant.engine.surfaces.looks import Look, look_of_piece
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, Values, as_mask, selection
 from pliant.materials.cloth import Fabric, Thin
@@ -81,6 +82,10 @@ class ThinBody(SoftBody):
 
     def _check_stable(self, settings: torch.Tensor) -> None:
         """Any material is: it steps implicitly."""
+
+    @cached_property
+    def _look(self) -> Look:
+        return look_of_piece(self._assembly, self.name, self._plan, self._piece.radius)
 
     @cached_property
     def _measure(self) -> torch.Tensor:

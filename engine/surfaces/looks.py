@@ -1,21 +1,27 @@
 """How a body of particles is given a surface."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from scipy.spatial import cKDTree
 
-from pliant.engine.assembly.assembly import Assembly, placed
+from pliant.engine.assembly.assembly import Assembly, PlannedPiece, placed
 from pliant.engine.geometry.mending import mend
 from pliant.engine.geometry.mesh_colors import read_painted
 from pliant.engine.geometry.mesh_files import read_mesh
 from pliant.engine.geometry.mesh_shapes import upright
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.painted import Painted, divided, welded
+from pliant.engine.geometry.scans import Scan
 from pliant.engine.geometry.shapes import Mesh, Solid
 from pliant.engine.surfaces.binding import Skin, bind
+from pliant.engine.surfaces.isosurface import isosurface
+from pliant.engine.surfaces.skins import on_device
 from pliant.materials import Liquid, Sand, VonMises
+from pliant.solvers.runtime.device import runtime
 
 _LONGEST_EDGE = 1.5  # spacings, of a skin
 _MOST_EDGES = 100  # across a skin, however fine its particles
@@ -56,17 +62,39 @@ def look_of(assembly: Assembly, name: str, rest: np.ndarray, volume: float, vari
     look.step, look.is_plastic = volume ** (1 / 3), isinstance(material, VonMises)
     if collider is None or not isinstance(solid := collider.geometry, Solid):
         return look
-    mesh = _outside(solid, None if entity.color else painted_shape(assembly, shape, solid))
-    if material.flows and mesh.colors is None:
+    painted = None if entity.color else painted_shape(assembly, shape, solid)
+    if material.flows and painted is None:
         return look
-    longest = max(_LONGEST_EDGE * look.step, 2 * solid.half_extents().max() / _MOST_EDGES)
-    mesh = divided(mesh._replace(vertices=placed(entity, mesh.vertices + collider.position)), longest, _ENOUGH_FACES)
+    if isinstance(solid, Scan):
+        mesh = _wrapped(rest, look.step)
+    else:
+        mesh = _outside(solid, painted)
+        longest = max(_LONGEST_EDGE * look.step, 2 * solid.half_extents().max() / _MOST_EDGES)
+        mesh = divided(
+            mesh._replace(vertices=placed(entity, mesh.vertices + collider.position)), longest, _ENOUGH_FACES
+        )
     if mesh.colors is not None:
-        look.colors = mesh.colors.mean(1)[cKDTree(mesh.vertices[mesh.faces].mean(1)).query(rest)[1]]
+        look.colors = _nearest_colors(mesh, rest)
     if not material.flows and (skin := bind(mesh, rest)):
         enclosed = np.linalg.det(mesh.vertices[mesh.faces] - rest[0]).sum() / 6
         look.skin = skin
         look.is_exact = skin.is_closed() and bool(abs(enclosed / solid.volume() - 1) < _TRUE_VOLUME)
+    return look
+
+
+def look_of_piece(assembly: Assembly, name: str, plan: PlannedPiece, radius: float) -> Look:
+    """Of a cable of this `radius` [m]; or, with none, of a cloth."""
+    if radius:
+        return Look("tube", radius, np.arange(len(plan.local)))
+    entity: Any = assembly.scene.entities[name]
+    look = Look("sheet", elements=plan.faces)
+    if isinstance(entity.shape, Mesh) and not entity.color:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # loading the scene has said it all
+            collider = assembly.collider(entity.shape, "entities", name, "shape")
+        if (mesh := painted_shape(assembly, entity.shape, collider.geometry)) is not None:
+            mesh = divided(mesh, np.ptp(plan.local, 0).max() / _MOST_EDGES, 4 * len(plan.faces))
+            look.colors = _nearest_colors(mesh, plan.local - collider.position)
     return look
 
 
@@ -78,6 +106,18 @@ def painted_shape(assembly: Assembly, shape: Any, solid: object) -> Painted | No
     if not path.is_file() or (mesh := read_painted(path)).colors is None:  # it may have gone since it was loaded
         return None
     return welded(mesh._replace(vertices=upright(shape, mesh.vertices, read_mesh(path).unit) - solid.offset))
+
+
+def _wrapped(rest: np.ndarray, step: float) -> Painted:
+    """The surface round particles, for a body that has none of its own."""
+    x = on_device(rest[None] - rest[0], runtime().device)
+    mesh = isosurface(x, torch.ones_like(x[..., 0]).bool(), x.new_ones(3), x.new_zeros(1), step)
+    return Painted(mesh.points.cpu().numpy() + rest[0], mesh.faces.cpu().numpy().astype(int))
+
+
+def _nearest_colors(mesh: Painted, points: np.ndarray) -> np.ndarray:
+    assert mesh.colors is not None
+    return mesh.colors.mean(1)[cKDTree(mesh.vertices[mesh.faces].mean(1)).query(points)[1]]
 
 
 def _outside(solid: Solid, painted: Painted | None) -> Painted:

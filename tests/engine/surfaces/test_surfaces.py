@@ -183,3 +183,54 @@ def test_a_built_in_scene_has_its_volume_throughout(name, body, pieces):
         mesh = closed(sim[body])
         assert mesh.volume == pytest.approx(volume_of(sim[body]), rel=0.05)
     assert pieces in (None, mesh.body_count)
+
+
+def thin_things():
+    """A towel in the xz-plane, and a helix of rope."""
+    turns = np.linspace(0, 4 * np.pi, 60)
+    helix = np.column_stack([0.02 * np.cos(turns) + 0.06, 0.02 * np.sin(turns), 0.02 + 0.005 * turns])
+    sheet = {"shape": {"type": "sheet", "size": [0.06, 0.06]}, "position": [0, 0, 0.05], "orientation": [1, 1, 0, 0]}
+    towel = {"type": "cloth", "material": "cotton", "color": [1, 0, 0]} | sheet
+    rope = {"type": "cable", "points": helix, "radius": 0.004, "material": {"type": "rod", "youngs_modulus": 2e6}}
+    return pliant.Scene.from_dict({"entities": {"towel": towel, "rope": rope}}).build(2)
+
+
+def test_cloth_is_its_own_triangles_seen_from_both_sides_and_a_cable_is_a_closed_tube():
+    sim = thin_things()
+    vertices, faces = sim["towel"].surface(1)
+    assert torch.equal(vertices, sim["towel"].positions[1]) and torch.equal(faces, sim["towel"].faces)
+    assert closed(sim["rope"]).volume == pytest.approx(volume_of(sim["rope"]), rel=0.02)
+    for side in (-0.4, 0.4):
+        camera = FROM_THE_SIDE.model_copy(update={"position": (0, side, 0.05)})
+        (rgb, depth), labels = sim.render(camera), sim.segment(camera)
+        assert rgb[1, 32, 48, 0] > 150 and float(depth[1, 32, 48]) == pytest.approx(0.4, abs=1e-5)
+        assert labels[1, 32, 48] == 0 and (labels[1] == 1).sum() > 40
+
+
+def test_cloth_and_cables_are_drawn_from_a_recording(tmp_path):
+    sim = thin_things()
+    with pliant.Recorder(sim, tmp_path / "a.h5") as recorder:
+        recorder.capture()
+    with pliant.Recording(tmp_path / "a.h5") as recording:
+        frame = recording[0]._on(sim.device)
+        assert torch.equal(Renderer(recording.stage, FROM_THE_SIDE, frame).labels(frame), sim.segment(FROM_THE_SIDE))
+
+
+def test_cloth_from_a_mesh_has_its_colours(tmp_path):
+    balloon = {
+        "type": "cloth",
+        "shape": two_coloured(tmp_path, "a.ply")[1],
+        "position": [0, 0, 0.05],
+        "material": "cotton",
+    }
+    sim = pliant.Scene.from_dict({"entities": {"it": balloon}}).build()
+    assert sim.render(FROM_THE_SIDE)[0][0, 32, [42, 54]].argmax(1).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("filled", [True, False])
+def test_a_body_from_a_scan_has_a_surface(filled):
+    lattice = np.stack(np.meshgrid(*[np.arange(8) * 0.005] * 3), -1).reshape(-1, 3)
+    _, body = body_of(
+        {"type": "points", "positions": lattice if filled else trimesh.creation.icosphere(3, 0.02).vertices}
+    )
+    assert closed(body).volume == pytest.approx(volume_of(body), rel=0.03)
