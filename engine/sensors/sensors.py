@@ -14,15 +14,18 @@ from pliant._errors import InputError, suggest
 from pliant.engine.assembly.assembly import Assembly, PlacedSensor
 from pliant.engine.assembly.sensors import NOISE_KEYS
 from pliant.engine.autodiff.recompute import recomputed
-from pliant.engine.description.sensors import ForceTorque, Imu, Ranger, Touch
+from pliant.engine.description.sensors import Imu, Ranger, Touch
+from pliant.engine.entities import sites
 from pliant.engine.entities.batch import Batch
+from pliant.engine.mechanisms.parts import Site
 from pliant.engine.sensors.casting import Caster, Shapes
-from pliant.engine.tensors import hashing
+from pliant.engine.tensors import hashing, quaternions
 from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Envs, as_tensor
 from pliant.solvers.runtime.autograd import outlasting_inference
 
 _KEY_RANGE = 2**24  # float32 holds every whole number up to here
+_INERTIAL = ("qdd", "last_qd", "step_q", "has_stepped", "pull")
 
 
 class Sensors:
@@ -50,7 +53,7 @@ class Sensors:
         self.arrays |= {f"sensors/{name}/past": columns for name, columns in self._pasts.items()}
         self.arrays |= {"sensors/noise": self._key} if self.are_noisy else {}
         if batch.features.inertial:
-            self.arrays |= {f"sensors/{key}": Columns.of(state, key) for key in ("qdd", "last_qd", "pull")}
+            self.arrays |= {f"sensors/{key}": Columns.of(state, key) for key in _INERTIAL}
 
     @property
     def are_noisy(self) -> bool:
@@ -94,10 +97,25 @@ class Sensors:
         sensor = self.placed[name]
         if isinstance(sensor.spec, Touch):
             return self._taxels[name].read(self._batch.state)
-        if isinstance(sensor.spec, Imu | ForceTorque):
-            motion, load = self._batch.scratch("gauges", "gauge_readings")[:, sensor.index].split(6, 1)
-            return (motion if isinstance(sensor.spec, Imu) else load).clone()
-        return self._caster(name)()
+        if isinstance(sensor.spec, Ranger):
+            return self._caster(name)()
+        gauge = self._batch.scratch("gauges", "gauge_readings")[:, sensor.index]
+        return (
+            torch.cat([gauge[:, :3], self._spin(sensor.site)], 1)
+            if isinstance(sensor.spec, Imu)
+            else gauge[:, 3:].clone()
+        )
+
+    def _spin(self, site: Site) -> torch.Tensor:
+        """Its present angular velocity, in its own axes."""
+
+        def spin(pose: torch.Tensor, jacobian: torch.Tensor, speeds: torch.Tensor) -> torch.Tensor:
+            turn = sites.pose(site, pose[:, :3], pose[:, 3:])[1]
+            return quaternions.rotate(quaternions.conjugate(turn), (jacobian[..., 3:] * speeds[..., None]).sum(1))
+
+        batch, link = self._batch, site.part.index
+        pose, jacobian = (batch.scratch("kinematics", array)[:, link] for array in ("pose", "jacobian"))
+        return recomputed(spin, pose, jacobian, batch.packing.state.view(batch.state, "qd"))
 
     @outlasting_inference
     def _caster(self, name: str) -> Caster:

@@ -150,9 +150,11 @@ _TOUCH_SCRATCH: dict[str, Shape] = {
 _INERTIAL_STATE: dict[str, Shape] = {
     "qdd": ("dofs",),  # averaged over the last step
     "last_qd": ("dofs",),
+    "step_q": ("coordinates",),  # at which that step found its Jacobians
+    "has_stepped": (),
     "pull": ("restraints",),  # the force along its row, averaged likewise
 }
-_INERTIAL_SCRATCH: dict[str, Shape] = {"gauge_readings": ("gauges", 12)}  # an IMU's, then a force and a torque
+_INERTIAL_SCRATCH: dict[str, Shape] = {"gauge_readings": ("gauges", 9)}  # an acceleration, a force and a torque
 # Only scenes with liquid or cloth have these. See `rigid.mobility`.
 _MOBILITY_SCRATCH: dict[str, Shape] = {"mobility": ("dofs", "dofs"), "trial_change": ("dofs",)}
 # Only scenes with cloth or cables have these.

@@ -33,10 +33,10 @@ def opening(features: Features) -> Stage:
         Phase(_clear_reaction, "links"),
         *touch.opening(features),
         *patches.opening(features),
-        *inertial.opening(features),
         *only_if(features.dofs, Phase(kinematics.move_to_middle, "links", waits=False)),
         *kinematics.phases(),
         *only_if(features.dofs, *dynamics.phases()),
+        *inertial.opening(features),
         *spin.phases(features),
         *detection.phases(features),
         *lengths.phases(features),
@@ -116,8 +116,9 @@ def readout(name: str) -> Stage:
     """Stages that change no state. "stress" writes `Env.output`, and the others leave their results in scratch."""
     if name == "stress":
         return [ParticlePhase(_store_stress)]
-    more = {"kinematics": [], "dynamics": dynamics.phases(), "gauges": inertial.readout()}
-    return [*kinematics.phases(), *more[name]]
+    if name == "gauges":
+        return inertial.readout()
+    return [*kinematics.phases(), *only_if(name == "dynamics", *dynamics.phases())]
 
 
 def _link_sum_count(env: Env) -> Scalar:

@@ -23,12 +23,13 @@ ARM = """
   </body>
 </body>"""
 KINDS = ("accelerometer", "gyro", "force", "torque", "rangefinder")
+PRESENT = ("gyro", "rangefinder")
 SENSORS = "".join(f'<{kind} name="{kind}" site="tip"/>' for kind in KINDS)
 SENSORS = f"""<sensor>{SENSORS}<force name="base" site="shoulder" cutoff="8"/>
     <framepos name="place" objtype="site" objname="tip"/></sensor>"""
 
 
-def swinging(folder, dt=2e-4):
+def swinging(folder, dt=5e-3):
     kinds = {"imu": "imu", "wrist": "force_torque", "range": "rays"}
     sensors = {name: {"type": kind, "attach": "arm.tip"} for name, kind in kinds.items()}
     return pliant.Scene.from_dict({"dt": dt, "entities": {"arm": robot(folder, ARM, SENSORS)}, "sensors": sensors})
@@ -40,14 +41,15 @@ def twin(described, name="arm"):
     return model, mujoco.MjData(model)
 
 
-def worst_errors(sim, model, data, names, samples, stride):
-    """Each relative to the largest reading."""
+def worst_errors(sim, model, data, names, steps):
+    """Each relative to the largest reading. A step leaves MuJoCo's gyro and rangefinder as they were at its start."""
     ours, theirs = {name: [] for name in names}, {name: [] for name in names}
-    for _ in range(samples):
-        sim.step(stride)
-        mujoco.mj_step(model, data, stride)
-        mujoco.mj_forward(model, data)
-        for name in names:
+    for _ in range(steps):
+        sim.step()
+        mujoco.mj_step(model, data)
+        for name in sorted(names, key=lambda name: name in PRESENT):
+            if name in PRESENT:
+                mujoco.mj_forward(model, data)
             ours[name].append(sim.sense(f"arm.{name}")[0].tolist())
             theirs[name].append(data.sensor(name).data.copy())
     return {name: np.abs(np.subtract(ours[name], theirs[name])).max() / np.abs(theirs[name]).max() for name in names}
@@ -59,7 +61,7 @@ def test_h2_sensors_on_a_swinging_arm_equal_mujocos(tmp_path):
     sim, (model, data) = described.build(), twin(described)
     sim["arm"].set_external_force([0.3, 0, 0.5], [0, 0.01, 0], "hand")
     data.xfrc_applied[model.body("hand").id] = [0.3, 0, 0.5, 0, 0.01, 0]
-    for name, error in worst_errors(sim, model, data, [*KINDS, "base"], 40, 50).items():
+    for name, error in worst_errors(sim, model, data, [*KINDS, "base"], 100).items():
         check(f"H2 {name}: error over the largest reading", error, 0, abs=0.01)
     assert torch.equal(sim.sense("imu"), torch.cat([sim.sense("accelerometer"), sim.sense("gyro")], 1))
     assert torch.equal(sim.sense("wrist"), torch.cat([sim.sense("force"), sim.sense("torque")], 1))
@@ -179,7 +181,7 @@ def test_a_plate_weighs_its_load_and_a_kinematic_imu_feels_its_turning():
 @pytest.mark.f64
 @pytest.mark.slow
 def test_the_gradient_through_an_imu_and_a_force_sensor(tmp_path):
-    sim = swinging(tmp_path, dt=5e-3).build(2, requires_grad=True)
+    sim = swinging(tmp_path).build(2, requires_grad=True)
 
     def loss(speeds, mass):
         sim["arm"].set_mass(mass, "hand")
