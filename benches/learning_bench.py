@@ -80,7 +80,7 @@ def table(results: Rows) -> str:
         ppo = [
             run for own in results if (own["task"], own["algorithm"]) == (result["task"], "ppo") for run in own["runs"]
         ]
-        finals = [points[-1]["return"] for run in ppo if (points := smoothed(run["curve"]))]
+        finals = [points[-1]["return"] for run in ppo if not run["cut_short"] and (points := smoothed(run["curve"]))]
         level = np.mean(finals) if finals else math.inf
         columns = [
             [f"{run['curve'][-1]['seconds']:.0f}{'*' * run['cut_short']}" for run in runs],

@@ -176,7 +176,7 @@ def settings_file():
 def tasks():
     importlib.import_module("pliant.scenes.tasks")
     found = {}
-    for name in [name for name in gymnasium.registry if name.startswith("pliant/")]:
+    for name in [f"pliant/{task}-v0" for task in ("LiftCube", "ShapeDough", "PourWater", "ScoopSand")]:
         found[f"{name} steps"] = gymnasium.spec(name).max_episode_steps
         for control in ("end_effector", "joint"):
             with gymnasium.make(name, control=control, sensors=["points", "forces"]) as env:
