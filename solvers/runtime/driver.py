@@ -14,7 +14,7 @@ from pliant._errors import InputError
 from pliant.solvers.runtime.library_alias import load_alias
 
 _NAME = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
-_STACK_SIZE_LIMIT, _SHARED_BY_BLOCK, _SHARED_BY_MULTIPROCESSOR = 0, 8, 81  # CUDA's numbers for them
+_STACK_SIZE_LIMIT = 0  # CUDA's number for it
 _TORCH_FOR_CUDA = {12: "torch==2.10.0", 13: "torch==2.13.0"}  # a build runs on any driver of its major version or later
 
 
@@ -26,9 +26,9 @@ def _library() -> Any:
         return None
 
 
-def _integer(function: Any, *arguments: int) -> int:
+def _integer(function: Any) -> int:
     answer = ctypes.c_int(0)
-    function(ctypes.byref(answer), *arguments)
+    function(ctypes.byref(answer))
     return answer.value
 
 
@@ -44,12 +44,6 @@ def gpu_identity() -> str:
     identity = ctypes.create_string_buffer(16)
     _library().cuDeviceGetUuid_v2(identity, 0)
     return identity.raw.hex()
-
-
-def shared_bytes() -> tuple[int, int]:
-    """The shared memory that a thread block may declare, and that a multiprocessor has for all its blocks."""
-    ask = _library().cuDeviceGetAttribute
-    return _integer(ask, _SHARED_BY_BLOCK, 0), _integer(ask, _SHARED_BY_MULTIPROCESSOR, 0)
 
 
 def explain_idle_gpu(wanted: bool) -> None:

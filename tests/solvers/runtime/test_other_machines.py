@@ -36,8 +36,7 @@ def test_taichi_runs_on_the_real_driver_through_the_alias(first):
     program = (
         f"import torch, pliant; from pliant.solvers.runtime import driver; {first}; pliant.init();"
         "from pliant.solvers import linalg; x = linalg.solve(2 * torch.eye(3).cuda(), torch.ones(3).cuda()).x;"
-        "assert x.is_cuda and x.sum() == 1.5 and len(driver.gpu_identity().strip('0')) > 16;"
-        "block, whole = driver.shared_bytes(); assert block == 48 * 1024 < whole"
+        "assert x.is_cuda and x.sum() == 1.5 and len(driver.gpu_identity().strip('0')) > 16"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 
