@@ -97,8 +97,8 @@ def test_every_key_built_in_scene_and_option_is_in_the_manual():
     kinds = [pliant.Scene, *(getattr(specs, name) for name in specs.__all__ if name not in ("Atoms", "Ranges"))]
     wanted = {key for kind in kinds for key in kind.model_fields} | set(pliant.scenes.names())
     assert not wanted - set(re.findall(r"`(\w+)`", " ".join(map(text_of, KEY_PAGES))))
-    commands = typer.main.get_command(cli.app).commands
-    options = {word for name in ("run", "view", "check", "info") for p in commands[name].params for word in p.opts}
+    commands, names = typer.main.get_command(cli.app).commands, ("run", "view", "check", "info", "train", "play")
+    options = {word for name in names for p in commands[name].params for word in p.opts}
     wanted = {option for option in options if option.startswith("--")} | set(commands)
     assert not wanted - set(re.findall(r"`(?:pliant )?([-\w]+)", text_of("docs/commands.md")))
 
