@@ -1,4 +1,4 @@
-"""Named materials. `docs/materials.md` gives the source of each value."""
+"""Named materials. `docs/materials.md` gives their sources."""
 
 from typing import Any
 

@@ -52,8 +52,9 @@ def test_the_tutorial_runs_and_learns(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/from-genesis.md"])
-def test_a_page_of_python_runs(page):
+@pytest.mark.parametrize("page", ["docs/robots.md", "docs/from-genesis.md", "docs/outputs.md"])
+def test_a_page_of_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert (run_python(page)["sim"].time > 0).all()
 
 
@@ -62,6 +63,10 @@ def test_both_engines_agree_on_the_page_for_mujocos_users(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     names = run_python("docs/from-mujoco.md")
     assert float(names["sim"]["arm"].joint_positions[0]) == pytest.approx(names["data"].qpos[0], abs=2e-3)
+
+
+def test_the_scene_that_the_manual_builds_from_classes_is_valid():
+    assert list(run_python("docs/python.md")["scene"].entities) == ["ball"]
 
 
 def test_the_laws_in_the_manual_run():
@@ -107,3 +112,10 @@ def test_links_lead_to_files():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([-\w./]+)(?:#[-\w]+)?\)", text_of(page))]
     assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+
+
+def test_links_lead_to_headings():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target, anchor in re.findall(r"\]\(([-\w./]*)#([-\w]+)\)", text_of(page)):
+            headings = re.findall("^#+ (.*)", text_of(page.parent / target if target else page), re.MULTILINE)
+            assert anchor in [re.sub(r"[^-\w ]", "", words.lower()).replace(" ", "-") for words in headings], page.name
