@@ -11,7 +11,7 @@ class Thin(Spec):
     """Each `float` field is a parameter that environments may set, and differentiate, separately."""
 
     type: str
-    damping: float = Field(2e-3, ge=0, description="Kelvin–Voigt: viscosity over stiffness, s")
+    damping: float = Field(5e-3, ge=0, description="Kelvin–Voigt: viscosity over stiffness, s")
     drag: float = Field(0.0, ge=0, description="of the air: force over momentum, 1/s")
 
     _changes: Aside = PrivateAttr(default_factory=Aside)  # If it comes from a preset: the keys that the scene gave.
@@ -57,11 +57,11 @@ class Rod(Thin):
 FABRIC_PRESETS: dict[str, dict[str, Any]] = {
     "cotton": {
         "type": "fabric",
-        "area_density": 0.15,
-        "stretch_stiffness": 2000.0,
-        "shear_stiffness": 60.0,
-        "bending_stiffness": 8e-6,
-        "thickness": 5e-4,
+        "area_density": 0.175,
+        "stretch_stiffness": 1000.0,
+        "shear_stiffness": 158.0,
+        "bending_stiffness": 1e-5,
+        "thickness": 9.75e-4,
     },
     "paper": {
         "type": "fabric",
@@ -72,6 +72,6 @@ FABRIC_PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 ROD_PRESETS: dict[str, dict[str, Any]] = {
-    "rope": {"type": "rod", "density": 800.0, "youngs_modulus": 5e8, "bending_factor": 2e-3},
+    "rope": {"type": "rod", "density": 860.0, "youngs_modulus": 1.5e8, "bending_factor": 0.01},
     "electric_cable": {"type": "rod", "density": 2000.0, "youngs_modulus": 5e9, "bending_factor": 6e-3},
 }

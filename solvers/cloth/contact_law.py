@@ -42,7 +42,7 @@ from pliant.solvers.model.environment import Env
 GRAVITY = 10.0  # [m/s²] a contact's `scale` is a vertex's weight in this
 DEEPEST = 16.0  # softnesses, at which two middle surfaces would meet
 _FIRMEST = 13.0  # softnesses, past which the law goes on along its tangent
-_HASTY_ROUNDS = 10  # after these a grip goes only half way to its load's, or it might swing for ever
+_HASTY_ROUNDS = 5  # after these, a grip that swings about its load's goes only half way
 _CREEP = 5e-4  # [m/s] at the limit of friction
 _SETTLED = 1.5  # softnesses by which a depth may pass the one that the law was taken about
 _APART = -1.0  # in place of `pressed`
@@ -113,9 +113,10 @@ def linearise(env: Env, index: Scalar) -> None:
         & (minimum(old.depth, _FIRMEST * contact.softness) > maximum(old.pressed, 0.0) + _SETTLED * contact.softness)
     ):
         env.plan.cloth_unsettled[()] = 1
-    part = where(env.round == 0, 0.0, where(env.round < _HASTY_ROUNDS, 1.0, 0.5))
-    grip = old.limit + (contact.friction * maximum(old.load, 0.0) - old.limit) * part
-    grip = where(pressed >= 0, grip, 0.0)
+    error = where(env.round > 0, contact.friction * maximum(old.load, 0.0) - old.limit, 0.0)
+    swings = (env.round >= _HASTY_ROUNDS) & (error * contact.grip_error < -0.25 * contact.grip_error**2)
+    grip = where(pressed >= 0, old.limit + error * where(swings, 0.5, 1.0), 0.0)
+    contact.write(grip_error=error)
     new = Law(env, contact, u, (pressed, grip))
     traction = _next_traction(contact, old) * where(env.round > 0, old.limit / maximum(new.limit, 1e-30), 0.0)
     traction = traction * (1 / maximum(norm(traction), 1.0))

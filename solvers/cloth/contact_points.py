@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from pliant._trace import Array, Scalar, when
+from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import array, clamp, constant, cross, maximum, minimum, norm, unit, where, zeros
 from pliant.solvers.cloth.contact_law import DEEPEST, GRAVITY, softness
 from pliant.solvers.cloth.contacts import Contact, Kind
 from pliant.solvers.cloth.memory import Piece
+from pliant.solvers.cloth.obstacles import LEAN, sought_slope
 from pliant.solvers.cloth.proximity import nearest
 from pliant.solvers.cloth.rods import director
 from pliant.solvers.coupling.shapes import PlacedShape
@@ -72,19 +73,31 @@ def _on_shape(env: Env, contact: Contact) -> None:
     positions, shape, (start, end, *_) = env.cloth.before.x, PlacedShape(env, contact.other), contact.vertex
     piece, is_edge = Piece(env, start), contact.kind == Kind.EDGE_ON_SHAPE
     edge = positions[where(is_edge, end, start)] - positions[start]
-    # One step of Newton's method from where the search ended gives the place its gradient.
-    found, compliance = where(is_edge, constant(contact.along), 0.0)
-    slope = shape.distance(positions[start] + edge * found)[1] @ edge
-    along = clamp(found - slope * compliance, 0.0, 1.0)
+    place = Variable(array([0.0, 1.0]))
+    with when(is_edge):
+        place.set(_place_on_edge(contact, shape, positions[start], edge))
+    along, share = place.get()
     point = positions[start] + edge * along
     distance, normal = shape.wall_seen_from(point, contact.detail)
     normal = unit(normal - edge * (normal @ edge / maximum(edge @ edge, 1e-20)))
     friction = where(shape.record.surface == Surface.STICKY, _STICKY_FRICTION, env.friction(shape.record))
     law = _law(env, piece.radius, distance, piece.record.spacing, piece.vertex_mass)
-    law["scale"] = law["scale"] * where(is_edge, 4 * along * (1 - along) + 1e-3, 1.0)  # it fades towards a vertex
+    law["scale"] = law["scale"] * share
     motion = {"drift": shape.velocity(point), "arm": shape.arm(point)}
     levers = [_lever(env, start, normal), zeros(3)]
     _store(env, contact, [1 - along, along, 0.0, 0.0], levers, normal=normal, friction=friction, **motion, **law)
+
+
+def _place_on_edge(contact: Contact, shape: PlacedShape, start: Array, edge: Array) -> Array:
+    """How far along it is; and its share of a contact, which fades towards a vertex and over a flat surface.
+
+    One step of Newton's method, from where the search ended, gives the place its gradient.
+    """
+    found, compliance = constant(contact.along)
+    first, last, slope = (shape.distance(start + edge * part)[1] @ edge for part in (0.0, 1.0, found))
+    step = (sought_slope(edge, first, last) - slope) * compliance
+    along = clamp(found + clamp(step, -1e-3, 1e-3), 0.0, 1.0)
+    return array([along, 4 * along * (1 - along) * minimum((last - first) / (LEAN * norm(edge)), 1.0) + 1e-6])
 
 
 def _on_cloth(env: Env, contact: Contact) -> None:

@@ -1,7 +1,7 @@
 """Finds where a vertex is pinned, and where it or its edges may meet a shape within a substep."""
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, when
-from pliant._trace.maths import array, maximum, norm, where
+from pliant._trace.maths import array, clamp, maximum, norm, where, zeros
 from pliant.solvers.cloth import tree
 from pliant.solvers.cloth.contact_law import DEEPEST, softness
 from pliant.solvers.cloth.contacts import Contact, Finder, Kind
@@ -10,7 +10,8 @@ from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import Form, Surface
 
-_HALVINGS = 10
+LEAN = 0.05  # [rad]
+_HALVINGS = 14
 _FLAT = 1e-3  # [rad] by which a surface must turn under an edge, for more than its ends to touch
 
 
@@ -57,27 +58,44 @@ def _feels(env: Env, vertex: Scalar, shape: PlacedShape, distance: Scalar) -> Sc
     return ~((is_pinned & ((holder == link) | are_rigid)) | ((pin >= 0) & (holder == link) & (link != 0) & is_buried))
 
 
+def sought_slope(edge: Array, first: Scalar, last: Scalar) -> Scalar:
+    """Of the distance along an edge, where that edge touches; from the slopes at its ends.
+
+    At the true nearest point it is 0. But for an edge that lies flat and passes over a rim, that point would jump
+    between its end and the rim. So the slope leans a little towards the steeper end.
+    """
+    return clamp((first + last) / 2, -LEAN * norm(edge), LEAN * norm(edge))
+
+
 def _find_edges(env: Env, vertex: Scalar, finder: Finder, index: Scalar, normal: Array, near: Scalar) -> None:
-    """An edge that lies over a corner, or a thin rod, is nearest to it where the distance's slope changes sign."""
+    """Those that lie over a corner, a rim or a thin rod."""
     shape, x = PlacedShape(env, index), env.cloth.before.x[vertex]
     for end in neighbours(env, vertex):
         edge = env.cloth.before.x[end] - x
-        with when((end > vertex) & (normal @ edge < 0)):
-            last_slope = shape.distance(x + edge)[1] @ edge
-            with when((last_slope > 0) & (last_slope - normal @ edge > _FLAT * norm(edge))):
-                ends = Variable(array([[0.0, normal @ edge], [1.0, last_slope]]))  # a place and its slope
-                seen = Variable(array([0.0, 0.0, 0.0, 0.0]))
-                for _ in repeat(_HALVINGS):
-                    low, high = ends.get()
-                    middle = (low[0] + high[0]) / 2
-                    distance, outward = shape.distance(x + edge * middle)
-                    here = array([middle, outward @ edge])
-                    ends.set(where(here[1] < 0, array([here, high]), array([low, here])))
-                    seen.set(array([distance, *outward]))
-                (low, high), (distance, *outward) = ends.get(), seen.get()
-                is_across = (array(outward) @ edge) ** 2 < 0.9 * (edge @ edge)
+        with when((end > vertex) & (normal @ edge < LEAN * norm(edge))):
+            first, last = normal @ edge, shape.distance(x + edge)[1] @ edge
+            with when((last > -LEAN * norm(edge)) & (last - first > _FLAT * norm(edge))):
+                along, curving, distance, outward = _bisect(shape, x, edge, first, last)
+                is_across = (outward @ edge) ** 2 < 0.9 * (edge @ edge)
                 is_felt = _feels(env, vertex, shape, distance) & _feels(env, end, shape, distance)
                 with when((distance < near) & is_across & is_felt):
-                    curving = maximum((high[1] - low[1]) * 2**_HALVINGS, _FLAT * norm(edge))
                     found = finder.add(Kind.EDGE_ON_SHAPE, [vertex, end, -1, -1], index)
-                    Contact(env, found).write(along=array([(low[0] + high[0]) / 2, 1 / curving]))
+                    Contact(env, found).write(along=array([along, 1 / maximum(curving, _FLAT * norm(edge))]))
+
+
+def _bisect(shape: PlacedShape, x: Array, edge: Array, first: Scalar, last: Scalar) -> tuple[Scalar, ...]:
+    """Where an edge has its `sought_slope`; and there the slope's derivative, the distance and the normal."""
+    sought, ends, seen = (
+        sought_slope(edge, first, last),
+        Variable(array([[0.0, first], [1.0, last]])),
+        Variable(zeros(4)),
+    )
+    for _ in repeat(_HALVINGS):
+        low, high = ends.get()
+        middle = (low[0] + high[0]) / 2
+        distance, outward = shape.distance(x + edge * middle)
+        here = array([middle, outward @ edge])
+        ends.set(where(here[1] < sought, array([here, high]), array([low, here])))
+        seen.set(array([distance, *outward]))
+    low, high = ends.get()
+    return (low[0] + high[0]) / 2, (high[1] - low[1]) * 2**_HALVINGS, seen.get()[0], seen.get()[1:]

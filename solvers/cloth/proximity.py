@@ -1,10 +1,11 @@
-"""Finds where cloth and cables may meet each other, or a particle, within a substep.
+"""Finds where a vertex, or a particle, may meet cloth or a cable within a substep.
 
 Only a local minimum of the distance counts. So neighbours within a sheet never meet, however fine its mesh, and the
 edges of one triangle do not catch what slides over the next.
 """
 
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, cross, every, maximum, minimum, norm, some, unit, where
@@ -13,8 +14,17 @@ from pliant.solvers.cloth.contacts import Finder, Kind
 from pliant.solvers.cloth.memory import Piece, neighbours
 from pliant.solvers.model.environment import Env
 
-_SEAM = 1e-4  # of a triangle, by which it overlaps the next
-_PARALLEL = 0.01  # the squared sine between two edges whose ends see to their contact
+SEAM = 1e-4  # of a triangle, by which it overlaps the next
+PRESSED = 0.8  # of the distance at which two middles touch
+_RESTLESS = 0.2  # of that distance, in a substep
+
+
+class Company(IntEnum):
+    """The cloth that is near a vertex. It is busy if it presses hard, moves past, or is folded right beside it."""
+
+    NONE = 0
+    CALM = 1
+    BUSY = 2
 
 
 def nearest(apart: Array, first: Array, second: Array) -> tuple[Scalar, Scalar]:
@@ -60,7 +70,7 @@ def _faces(x: Array, points: list[Array], travel: Array, touching: Scalar, reach
 
     def is_over(point: Array) -> Scalar:
         s, t = nearest(point, a - b, a - c)
-        return (s > -_SEAM) & (t > -_SEAM) & (s + t < 1 + _SEAM)
+        return (s > -SEAM) & (t > -SEAM) & (s + t < 1 + SEAM)
 
     return (abs(height) < reach) & (is_over(x - a) | (lands & is_over(x - a + travel * later)))
 
@@ -87,51 +97,22 @@ def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Itera
 
 
 def find_for_vertex(env: Env, vertex: Scalar, finder: Finder) -> None:
-    before, piece = env.cloth.before, Piece(env, vertex)
+    """Also notes its `Company`."""
+    before, piece, company = env.cloth.before, Piece(env, vertex), Variable(int(Company.NONE))
+    x, v = before.x[vertex], before.motion[vertex][:3]
 
     def add(places: list[Scalar]) -> None:
         finder.add(Kind.POINT, [vertex, *places])
+        base = places[1]
+        origin, touching = before.x[base], piece.radius + Piece(env, base).radius
+        first, second = (origin - before.x[where(other >= 0, other, base)] for other in places[::2])
+        s, t = nearest(x - origin, first, second)
+        is_pressed = norm(x - origin + first * s + second * t) < PRESSED * touching
+        is_restless = norm(v - before.motion[base][:3]) * env.substep() > _RESTLESS * touching
+        company.set(maximum(company.get(), where(is_pressed | is_restless, int(Company.BUSY), int(Company.CALM))))
+        for other in neighbours(env, vertex):
+            with when(some(other == place for place in places)):
+                company.set(int(Company.BUSY))
 
-    margin = tree.MARGIN * piece.record.spacing
-    near_point(env, before.x[vertex], before.motion[vertex][:3], piece.radius, margin, vertex, add)
-
-
-def find_for_edges(env: Env, element: Scalar) -> None:
-    """Those that an element owns, and that stand out. Others are kept apart by their ends."""
-    mesh, finder = env.cloth.mesh, Finder(env, env.count("vertices") + element)
-    piece = Piece(env, mesh.corner[element, 0])
-    reach = piece.radius + tree.MARGIN * piece.record.spacing
-    for k in loop(3):
-        a, b = mesh.corner[element, k], mesh.corner[element, (k + 1) % 3]
-        with when(mesh.marks[element] >> k & 1 != 0), when(_stands_out(env, element, k)):
-            for other in tree.elements_in(env, tree.swept(env, [a, b], reach)):
-                for j in loop(3):
-                    c, d = mesh.corner[other, j], mesh.corner[other, (j + 1) % 3]
-                    with when((mesh.marks[other] >> j & 1 != 0) & (a != c) & (a != d) & (b != c) & (b != d)):
-                        with when(_cross(env, a, b, c, d, reach)):
-                            with when((element < other) | ~_stands_out(env, other, j)):  # or it finds this one
-                                finder.add(Kind.EDGES, [a, b, c, d])
-
-
-def _stands_out(env: Env, element: Scalar, k: Scalar) -> Scalar:
-    """Whether an edge is a segment, a hem, or a fold that rises from its neighbours by a part of their thickness."""
-    if not env.features.sheets:
-        return True
-    mesh, x = env.cloth.mesh, env.cloth.before.x
-    a, b, tip = (mesh.corner[element, (k + step) % 3] for step in range(3))
-    across = mesh.opposite[element, k]
-    edge, beyond = x[b] - x[a], x[maximum(across, 0)] - x[a]
-    normal = unit(cross(edge, x[tip] - x[a]))
-    is_folded = (abs(normal @ beyond) > 2 * Piece(env, a).radius) | (normal @ cross(edge, beyond) > 0)
-    return (across < 0) | (tip == a) | (tip == b) | is_folded
-
-
-def _cross(env: Env, a: Scalar, b: Scalar, c: Scalar, d: Scalar, reach: Scalar) -> Scalar:
-    """Whether edge a b passes edge c d, within reach."""
-    x, motion = env.cloth.before.x, env.cloth.before.motion
-    apart, first, second = x[a] - x[c], x[b] - x[a], x[c] - x[d]
-    s, t = nearest(apart, first, second)
-    is_across = (first @ second) ** 2 < (1 - _PARALLEL) * (first @ first) * (second @ second)
-    reach = reach + Piece(env, c).radius + norm(motion[a][:3] - motion[c][:3]) * env.substep()
-    is_near = norm(apart + first * s + second * t) < reach
-    return is_across & is_near & every((part > -_SEAM) & (part < 1 + _SEAM) for part in (s, t))
+    near_point(env, x, v, piece.radius, tree.MARGIN * piece.record.spacing, vertex, add)
+    env.cloth.work.company[vertex] = company.get()

@@ -130,7 +130,10 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         if y is _MULTIPLIERS:  # where friction jams, its rounds would grow
             is_open = is_open & ((env.round < 3) | (size < scratch.cloth_first_size[()]))
         env.plan.cloth_goes_on[()] = where(is_open & (env.round < limit - 1) & env.finite([size]), 1, 0)
-        scratch.cloth_target[()], env.plan.cloth_unsettled[()] = maximum(target(env), size * _FORCING), 0
+        scratch.cloth_target[()], env.plan.cloth_unsettled[()] = (
+            maximum(target(env), size * _FORCING ** (1 + features.double)),
+            0,
+        )
         env.plan.cloth_rounds.add((), 1)
 
     round_ = [*opening, Phase(decide), solver.iterate(features, y)]

@@ -130,14 +130,15 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         "lever": ("cloth_contacts", 2, 3 * cables),
         "along": ("cloth_contacts", 2),
         "damper": ("cloth_contacts", 6),
-        **dict.fromkeys(("depth", "friction", "scale", "softness", "stick", "pressed", "grip"), ("cloth_contacts",)),
+        **dict.fromkeys(("depth", "friction", "scale", "softness", "stick"), ("cloth_contacts",)),
+        **dict.fromkeys(("pressed", "grip", "grip_error"), ("cloth_contacts",)),
         **dict.fromkeys(("normal", "drift", "offset", "arm", "impulse", "trial"), ("cloth_contacts", 3)),
         **dict.fromkeys(("traction", "sliding"), ("cloth_contacts", 3)),
     }
     notes: dict[str, Shape] = {
         **dict.fromkeys(("kind", "key", "other", "detail", "moves", "moving"), ("cloth_contacts",)),
         "vertex": ("cloth_contacts", 4),
-        **dict.fromkeys(("touch_count", "first_touch", "filled"), ("vertices",)),
+        **dict.fromkeys(("touch_count", "first_touch", "filled", "company"), ("vertices",)),
         "pin_contact": ("vertices", 2),
         "touch": ("cloth_touches",),  # 4 × contact + the vertex's place in it
         "particle_count": ("particle_slots",),
