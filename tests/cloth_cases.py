@@ -187,7 +187,7 @@ def gripped_weight(share, grip=2.0, friction=0.6):
     weight = {"type": "rigid", "shape": box(0.02, 0.02, 0.02), "position": [0.55, 0, bottom - 0.01], "mass": mass}
     pins = [{"shape": box(0.05, 0.01, 0.002), "position": [0.55, 0, bottom], "to": "weight"}]
     upright = [math.sqrt(0.5), math.sqrt(0.5), 0, 0]
-    strip = sheet([0.015, 0.06], 0.005, "cotton", position=[0.55, 0, bottom + 0.03], orientation=upright, pins=pins)
+    strip = sheet([0.015, 0.06], 0.005, position=[0.55, 0, bottom + 0.03], orientation=upright, pins=pins)
     sim = build({"strip": strip, "weight": weight, "arm": arm})
     place, top = [0.55, 0, 0.3], lambda: float(sim["strip"].positions[0, :, 2].max())
     for part in np.linspace(0, 1, 21):
@@ -272,8 +272,42 @@ def capstan(share, friction=0.3, post=0.02, radius=0.001, light=0.05, material="
     return start - float(sim["heavy"].position[0, 2])
 
 
-def overhand(radius):
-    """The points of a loose overhand knot along x."""
-    t = np.linspace(-2.65, 2.65, 120)
-    loop = np.stack([np.sin(t) + 2 * np.sin(2 * t), 2 * np.cos(2 * t) - np.cos(t), np.sin(3 * t)], 1) * 4 * radius
-    return loop
+def knot(mass=2.0, radius=0.002, material="rope"):
+    """A weight pulls a loose overhand knot tight. Returns the rope that it takes up [diameters], and its writhe."""
+    t = np.linspace(-2.15, 2.15, 200)
+    line = np.stack([t**3 - 3 * t, t**4 - 4 * t**2, (t**5 - 10 * t) / 3], 1) * 3 * radius  # Shastri's long trefoil
+    pins = [{"shape": ball(radius / 4), "position": list(line[k]), "to": to} for k, to in ((0, "weight"), (-1, "hook"))]
+    bodies = {
+        "weight": {"type": "rigid", "shape": ball(radius), "position": list(line[0]), "mass": mass},
+        "hook": {"type": "rigid", "shape": ball(radius), "position": list(line[-1]), "fixed": True},
+    }
+    sim = build({"rope": cable(line, radius, material, pins=pins, spacing=2 * radius), **bodies})
+    for part in np.geomspace(0.003, 1, 200):
+        sim.set_gravity([0, 0, -G * part])
+        sim.step()
+    run(sim, 1.0)
+    x = points(sim["rope"])
+    spans, middles = np.diff(x, axis=0), (x[1:] + x[:-1]) / 2
+    apart = middles[:, None] - middles
+    gauss = (np.cross(spans[:, None], spans) * apart).sum(2) / (np.linalg.norm(apart, axis=2) ** 3 + 1e-30)
+    taken = np.linalg.norm(spans, axis=1).sum() - np.linalg.norm(x[-1] - x[0])
+    return taken / (2 * radius), abs(gauss.sum()) / (4 * math.pi)
+
+
+def torsion_pendulum(length=0.1, radius=0.002, mass=0.05, size=0.02):
+    """The period of a ball that turns on a clamped rod, over 2 π √(I L / G J)."""
+    pins = [
+        {"shape": box(0.1, 0.1, 0.02), "position": [0, 0, 0.01]},
+        {"shape": box(0.1, 0.1, 0.02), "position": [0, 0, -length - 0.01], "to": "ball"},
+    ]
+    bob = {"type": "rigid", "shape": ball(size), "position": [0, 0, -length - size], "mass": mass}
+    rod = cable([[0, 0, 0.008], [0, 0, -length - 0.008]], radius, pins=pins)
+    sim = build({"rod": rod, "ball": bob | {"angular_velocity": [0, 0, 3]}}, scene={"gravity": [0, 0, 0]})
+    period = 2 * math.pi * math.sqrt(0.4 * mass * size**2 * length / (2e6 / 2.6 * math.pi * radius**4 / 2))
+    turns = []
+    for _ in range(round(1.3 * period / sim.scene.dt)):
+        sim.step()
+        turns.append(float(sim["ball"].orientation[0, 3]))
+    turns = np.array(turns)
+    k = np.flatnonzero((turns[:-1] < 0) & (turns[1:] >= 0))[0]
+    return (k + 1 + turns[k] / (turns[k] - turns[k + 1])) * sim.scene.dt / period

@@ -73,7 +73,12 @@ class Scan(Solid):
         return np.array([(self.points @ direction).max() for direction in directions])
 
     def _lay_lattice(self, tree: Any) -> None:
-        """And finds each voxel's distance from the cloud."""
+        """And finds each voxel's distance from the cloud.
+
+        A search from far within a shell would visit all its points, so far voxels borrow a nearer voxel's point.
+        """
+        from scipy import ndimage
+
         extents = 2 * self.points.max(0)
         self._voxel = voxel = max(extents.max() / _VOXELS, self._gap / 4)
         self._least_radius = 1.5 * max(self._gap, voxel)
@@ -81,8 +86,9 @@ class Scan(Solid):
         counts = np.ceil((extents + 2 * self._most_radius) / voxel).astype(int) + 5
         self._corner = -(counts - 1) * voxel / 2
         centers = self._corner + voxel * np.moveaxis(np.indices(counts), 0, -1)
-        farthest = self._most_radius + 2 * voxel
-        self._distances = np.minimum(tree.query(centers, eps=0.02, distance_upper_bound=farthest)[0], farthest)
+        nearest = tree.query(centers, distance_upper_bound=self._least_radius + voxel)[1]
+        lender = ndimage.distance_transform_edt(nearest == tree.n, return_distances=False, return_indices=True)
+        self._distances = np.linalg.norm(centers - self.points[nearest[tuple(lender)]], axis=-1)
 
     def _rolled(self, radius: float, hollow: bool) -> np.ndarray:
         """Each voxel's depth below where balls of a radius can reach. If `hollow`, they roll in its cavities too."""

@@ -20,7 +20,9 @@ def errors(sim, rollout, inputs, step=1e-5):
     ones = torch.ones(len(inputs), dtype=torch.float64, device=sim.device)
     (gradient,) = torch.autograd.grad(loss(leaf := ones.clone().requires_grad_()), leaf)
     with torch.no_grad():
-        differences = torch.stack([loss(ones + step * change) - loss(ones - step * change) for change in torch.diag(ones)])
+        differences = torch.stack(
+            [loss(ones + step * change) - loss(ones - step * change) for change in torch.diag(ones)]
+        )
     assert (differences.abs() > 1e-13).all()
     return dict(zip(inputs, (gradient * 2 * step / differences - 1).abs().tolist(), strict=True))
 
@@ -36,7 +38,14 @@ def weighted(body):
 
 FABRIC = {"area_density": 0.15, "stretch_stiffness": 300.0, "shear_stiffness": 40.0, "bending_stiffness": 5e-6}
 FABRIC |= {"thickness": 5e-4, "damping": 4e-3, "drag": 2.0}
-ROD = {"density": 1100.0, "youngs_modulus": 2e6, "poisson_ratio": 0.3, "bending_factor": 0.5, "damping": 4e-3, "drag": 2.0}
+ROD = {
+    "density": 1100.0,
+    "youngs_modulus": 2e6,
+    "poisson_ratio": 0.3,
+    "bending_factor": 0.5,
+    "damping": 4e-3,
+    "drag": 2.0,
+}
 
 
 def dragged_scene(**options):
@@ -66,7 +75,7 @@ def test_g8_gradients_to_pins_and_every_parameter_through_contact():
 
     inputs = FABRIC | {f"rod_{key}": value for key, value in ROD.items()}
     found = errors(sim, rollout, inputs | {"pull": 0.03, "turn": 2.0, "friction": 0.4, "gravity": 9.81, "push": 0.02})
-    print(found)
+    print("errors:", found)
     assert max(found.values()) < 0.02, found
 
 
@@ -92,10 +101,12 @@ def test_g8_gradients_to_a_robots_commands_through_a_pinch():
         sim["weight"].set_mass(mass)
         sim["strip"].set_material(stretch_stiffness=stretch)
         sim.step(10)
-        return weighted(sim["strip"]) + sim["weight"].position[:, 2] + 1e-3 * sim["arm"].contact_force("left_finger")[:, 2]
+        return (
+            weighted(sim["strip"]) + sim["weight"].position[:, 2] + 1e-3 * sim["arm"].contact_force("left_finger")[:, 2]
+        )
 
     found = errors(sim, rollout, {"grip": 0.5, "swing": 0.02, "friction": 0.4, "mass": 0.05, "stretch": 300.0})
-    print(found)
+    print("errors:", found)
     assert max(found.values()) < 0.02, found
 
 
@@ -107,7 +118,12 @@ def test_gradients_pass_between_soft_material_a_curved_cloth_and_a_free_body(mat
     base = {"type": "rigid", "shape": ball(0.004), "position": [0, 0, -0.025], "mass": 0.02, "velocity": [0, 0, 0.2]}
     drum = {"type": "cloth", "shape": box(0.04, 0.04, 0.012), "spacing": 0.01, "pins": pins}
     drum["material"] = TOWEL | {"bending_stiffness": 1e-4}
-    load = {"type": "soft", "shape": box(0.016, 0.016, 0.008), "position": [0.0011, 0.0023, 0.0105], "material": material}
+    load = {
+        "type": "soft",
+        "shape": box(0.016, 0.016, 0.008),
+        "position": [0.0011, 0.0023, 0.0105],
+        "material": material,
+    }
     sim = build({"drum": drum, "base": base, "load": load}, domain, {"substeps": 10}, requires_grad=True)
 
     def rollout(speed, density, bending, mass):
@@ -119,5 +135,5 @@ def test_gradients_pass_between_soft_material_a_curved_cloth_and_a_free_body(mat
         return weighted(sim["drum"]) + weighted(sim["load"]) + sim["base"].position[:, 2]
 
     found = errors(sim, rollout, {"speed": 0.1, "density": 1100.0, "bending": 1e-4, "mass": 0.02})
-    print(found)
+    print("errors:", found)
     assert max(found.values()) < 0.02, found
