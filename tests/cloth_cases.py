@@ -158,7 +158,8 @@ def pinch(sim, grip=10.0, watch=lambda: None):
         return float(sim["arm"].link_pose("hand")[0][0, 2] - sim["towel"].positions[0, :, 2].max())
 
     move_hand(sim, above, low, 0.2, 0.0, watch)
-    move_hand(sim, low, low, 0.6, grip, watch)
+    move_hand(sim, low, low, 0.5, 0.0, watch)
+    move_hand(sim, low, low, 0.3, grip, watch)
     move_hand(sim, low, high, 0.6, grip, watch)
     lifted, bottom = slack(), float(sim["towel"].positions[0, :, 2].min())
     for start, end in [(high, aside), (aside, high)] * 2:
@@ -190,7 +191,7 @@ def gripped_weight(share, grip=2.0, friction=0.6):
     strip = sheet([0.015, 0.06], 0.005, position=[0.55, 0, bottom + 0.03], orientation=upright, pins=pins)
     sim = build({"strip": strip, "weight": weight, "arm": arm})
     place, top = [0.55, 0, 0.3], lambda: float(sim["strip"].positions[0, :, 2].max())
-    for part in np.linspace(0, 1, 21):
+    for part in np.linspace(0, 1, 101):  # slowly, or the weight would bounce
         sim.set_gravity([0, 0, -G * part])
         move_hand(sim, place, place, 0.01, grip)
     start = top()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pliant._trace import Array, Scalar, Table, Variable, when
-from pliant._trace.maths import IDENTITY, array, maximum, where
+from pliant._trace.maths import IDENTITY, array, maximum, sqrt, where
 from pliant.solvers.cloth import contact_law, contacts, elements, links
 from pliant.solvers.cloth.contacts import Contact
 from pliant.solvers.cloth.memory import Piece, masses, packed, unpacked
@@ -20,7 +20,7 @@ from pliant.solvers.model.phases import Items, Loop, Phase, Reduction, Stage, co
 
 MAX_STEPS = 400
 _CONDITION = 50  # times the rounding of a block's largest entry, which is added to its diagonal
-_GAMMA = 0.5
+_FINEST = 0.1  # of the tolerance
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ def inertia(env: Env, vertex: Scalar) -> Array:
 
 
 def precondition(y: Unknowns, tolerance: float) -> Stage:
-    """Also finds the `size` that is small enough for an error of about `tolerance` [m/s], or that rounding allows."""
+    """Also finds two sizes, neither below what rounding allows. `cloth_enough` is that of a typical error of
+    `tolerance` [m/s]. A smooth error along stiff threads hides in that, but not in `cloth_ample`.
+    """
 
     def invert(env: Env, vertex: Scalar) -> Scalar:
         mass, own = inertia(env, vertex), elements.gather_block(env, vertex)
@@ -49,12 +51,14 @@ def precondition(y: Unknowns, tolerance: float) -> Stage:
         trace, motion, epsilon = np.trace(unpacked(entries)), y.vertices(env)[vertex], env.features.epsilon
         inverse = _inverse(unpacked(entries) * (1 / trace) + IDENTITY * (_CONDITION * epsilon)) * (1 / trace)
         env.cloth.work.preconditioner[vertex] = array([*packed(inverse), *(1 / entries[6:])])
-        smoothness = (3 * mass[0] / np.trace(unpacked(own))) ** _GAMMA
-        return mass[0] * smoothness * tolerance**2 + trace * (motion @ motion) * epsilon**2
+        limpness, rounding = 3 * mass[0] / np.trace(unpacked(own)), trace * (motion @ motion) * epsilon**2
+        env.cloth.work.product[vertex, 0] = mass[0] * limpness * (_FINEST * tolerance) ** 2 + rounding
+        return mass[0] * sqrt(limpness) * tolerance**2 + rounding
 
     return [
         Phase(elements.store_blocks, "elements", waits=False),
         Reduction(invert, "vertices", "cloth_enough", wide=True),
+        Reduction(lambda env, vertex: env.cloth.work.product[vertex, 0], "vertices", "cloth_ample", wide=True),
     ]
 
 

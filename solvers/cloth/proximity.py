@@ -7,6 +7,8 @@ edges of one triangle do not catch what slides over the next.
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 
+import numpy as np
+
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, cross, every, maximum, minimum, norm, some, unit, where
 from pliant.solvers.cloth import tree
@@ -17,6 +19,7 @@ from pliant.solvers.model.environment import Env
 SEAM = 1e-4  # of a triangle, by which it overlaps the next
 PRESSED = 0.8  # of the distance at which two middles touch
 _RESTLESS = 0.2  # of that distance, in a substep
+_SHIELD = 0.02  # [rad] by which an edge must lean towards something
 
 
 class Company(IntEnum):
@@ -55,8 +58,9 @@ def near_point(
                 with when((corners[1] != corners[2]) & _faces(x, points, travel, touching, reach)):
                     add([corners[2], corners[0], corners[1]])
             for k in loop(3):
-                for places in _rim(env, element, k, x, reach):
-                    add(places)
+                for places, apart, is_sharp in _rim(env, element, k, x, reach):
+                    with when(~_is_shielded(env, own, apart, is_sharp & (apart @ apart > touching * touching))):
+                        add(places)
 
 
 def _faces(x: Array, points: list[Array], travel: Array, touching: Scalar, reach: Scalar) -> Scalar:
@@ -75,8 +79,11 @@ def _faces(x: Array, points: list[Array], travel: Array, touching: Scalar, reach
     return (abs(height) < reach) & (is_over(x - a) | (lands & is_over(x - a + travel * later)))
 
 
-def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Iterator[list[Scalar]]:
-    """Edge k and corner k, if the element owns them and all that they join falls away from the point."""
+def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Iterator[tuple[list[Scalar], Array, Scalar]]:
+    """Edge k and corner k, if the element owns them and all that they join falls away from the point.
+
+    With each come the way from it to the point, and whether it is sharp: a corner, a hem or a segment.
+    """
     mesh, positions = env.cloth.mesh, env.cloth.before.x
     marks, start, end = mesh.marks[element] >> k, mesh.corner[element, k], mesh.corner[element, (k + 1) % 3]
     origin = positions[start]
@@ -86,14 +93,25 @@ def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Itera
     with when((marks & 1 != 0) & (along > 0) & (along < 1) & (square @ square < reach * reach)):
         tips = mesh.corner[element, (k + 2) % 3], mesh.opposite[element, k]
         rises = some((tip >= 0) & (square @ (positions[maximum(tip, 0)] - origin) > 0) for tip in tips)
-        with when((mesh.corner[element, 1] == mesh.corner[element, 2]) | ~rises):
-            yield [-1, start, end]
+        with when((is_segment := mesh.corner[element, 1] == mesh.corner[element, 2]) | ~rises):
+            yield [-1, start, end], square, is_segment | (tips[1] < 0)
     with when((marks & 8 != 0) & (apart @ apart < reach * reach)):
         is_peak = Variable(True)
         for other in neighbours(env, start):
             is_peak.set(is_peak.get() & (apart @ (positions[other] - origin) <= 0))
         with when(is_peak.get()):
-            yield [-1, start, -1]
+            yield [-1, start, -1], apart, True
+
+
+def _is_shielded(env: Env, vertex: Scalar, apart: Array, may_be: Scalar) -> Scalar:
+    """Whether its own edges meet what is coming first. A hem that slides over a sheet would else trip on each vertex."""
+    if isinstance(vertex, int):  # a particle
+        return np.False_
+    positions, is_shielded = env.cloth.before.x, Variable(False)
+    with when(may_be):
+        for other in neighbours(env, vertex):
+            is_shielded.set(is_shielded.get() | (unit(apart) @ unit(positions[vertex] - positions[other]) > _SHIELD))
+    return is_shielded.get()
 
 
 def find_for_vertex(env: Env, vertex: Scalar, finder: Finder) -> None:

@@ -11,7 +11,7 @@ system, in which they bring in the one part that is not symmetric: the load's ef
 from collections.abc import Callable
 
 from pliant._trace import Array, Scalar, Variable, loop, when
-from pliant._trace.maths import array, constant, maximum, where
+from pliant._trace.maths import array, clamp, constant, maximum, where
 from pliant.solvers.cloth import conjugate_gradients as solver
 from pliant.solvers.cloth import contact_law, contacts, elements, links
 from pliant.solvers.cloth.contacts import Contact, Kind
@@ -54,7 +54,9 @@ def _search(features: Features) -> Stage:
         elements.store_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
 
     def target(env: Env) -> Scalar:
-        return env.scratch.cloth_enough[()]
+        """A small residual must still shrink, or a cloth would not start to slide."""
+        scratch = env.scratch
+        return clamp(scratch.cloth_first_size[()] * _FORCING, scratch.cloth_ample[()], scratch.cloth_enough[()])
 
     change, tolerance = _SOLUTION.joints, 1e-9 if features.double else _TOLERANCE
     opening = [

@@ -167,7 +167,7 @@ _CLOTH_SCRATCH: dict[str, Shape] = {
     "cloth_inertia": ("dofs", "dofs"),
     "lane_results": (GPU_LANES,),
     # See `cloth.conjugate_gradients`.
-    **{f"cloth_{name}": () for name in ("size", "last_size", "first_size", "enough", "target", "curvature")},
+    **{f"cloth_{name}": () for name in ("size", "last_size", "first_size", "enough", "ample", "target", "curvature")},
 }
 _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_found": (),  # contacts

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import trimesh
-from scenery import ELASTIC, scene, soft
+from scenery import ELASTIC, scene, slow, soft
 
 import pliant
 
@@ -42,7 +42,7 @@ def test_points_that_fill_an_object_become_its_particles_in_their_order(suffix, 
     assert float(scan.masses.sum()) == pytest.approx(1000 * 0.04**3, rel=0.02)
 
 
-@pytest.mark.parametrize("name", SOLIDS)
+@pytest.mark.parametrize("name", ["brick", slow("ball"), slow("ring")])
 @pytest.mark.parametrize(("count", "noise"), [(4000, 0.0), (30_000, 2e-4)])
 def test_points_that_cover_an_object_are_closed_and_filled(name, count, noise, tmp_path):
     points = trimesh.sample.sample_surface(SOLIDS[name], count, seed=0)[0]
@@ -51,7 +51,7 @@ def test_points_that_cover_an_object_are_closed_and_filled(name, count, noise, t
     assert scan.n_particles == pytest.approx(SOLIDS[name].volume / 0.005**3, rel=0.2)  # in whole layers
 
 
-@pytest.mark.parametrize("count", [1500, 100_000])
+@pytest.mark.parametrize("count", [1500, slow(100_000)])
 def test_the_mass_of_a_random_cloud_does_not_follow_its_count(count, tmp_path):
     points = np.random.default_rng(0).uniform(-0.03, 0.03, (2 * count, 3))
     scan = body(saved(points[np.linalg.norm(points, axis=1) < 0.03], tmp_path / "scan.npy"))

@@ -75,7 +75,7 @@ def test_g8_gradients_to_pins_and_every_parameter_through_contact():
 
     inputs = FABRIC | {f"rod_{key}": value for key, value in ROD.items()}
     found = errors(sim, rollout, inputs | {"pull": 0.03, "turn": 2.0, "friction": 0.4, "gravity": 9.81, "push": 0.02})
-    print("errors:", found)
+    print("G8", found)
     assert max(found.values()) < 0.02, found
 
 
@@ -106,7 +106,7 @@ def test_g8_gradients_to_a_robots_commands_through_a_pinch():
         )
 
     found = errors(sim, rollout, {"grip": 0.5, "swing": 0.02, "friction": 0.4, "mass": 0.05, "stretch": 300.0})
-    print("errors:", found)
+    print("G8", found)
     assert max(found.values()) < 0.02, found
 
 
@@ -135,5 +135,5 @@ def test_gradients_pass_between_soft_material_a_curved_cloth_and_a_free_body(mat
         return weighted(sim["drum"]) + weighted(sim["load"]) + sim["base"].position[:, 2]
 
     found = errors(sim, rollout, {"speed": 0.1, "density": 1100.0, "bending": 1e-4, "mass": 0.02})
-    print("errors:", found)
+    print("G8", found)
     assert max(found.values()) < 0.02, found
