@@ -104,7 +104,7 @@ def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Itera
 
 
 def _is_shielded(env: Env, vertex: Scalar, apart: Array, may_be: Scalar) -> Scalar:
-    """Whether its own edges meet what is coming first. A hem that slides over a sheet would else trip on each vertex."""
+    """Whether its own edges meet what is coming first. Otherwise a hem would trip on a sheet's vertices."""
     if isinstance(vertex, int):  # a particle
         return np.False_
     positions, is_shielded = env.cloth.before.x, Variable(False)

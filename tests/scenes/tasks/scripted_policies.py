@@ -52,3 +52,22 @@ def walk_on_sand(task, step):
     cycle = [[0.7, -1], [-0.4, -0.6], [-0.5, 0.1], [-0.1, 0], [0.2, 0], [0.5, 0.1]]
     first, second = cycle[step % 6], cycle[(step + 3) % 6]
     return task.constant(first + second + second + first) * (task.sim["dog"].position[:, :1] < 0.23)
+
+
+def fold_cloth(task, step):
+    """The goal of the carried edge's middle is the near edge's middle, 0.2 m from where it starts."""
+    x, z = (0.175, 0) if step < 16 else (0.12, 0.07) if step < 25 else (0.04, 0.06) if step < 34 else (0.005, 0.012)
+    goal = task.goal[:, task._marks[0]] + task.constant([x, 0, z - 0.004 if step < 50 else 0.1])
+    grip = -1 if 10 <= step < 45 else -0.25
+    return torch.cat([towards(task, goal).clamp(-0.6, 0.6), torch.full_like(goal[:, :1], grip)], 1)
+
+
+def route_cable(task, step):
+    if step < 14:
+        goal, angle = task.constant([0.648, -0.08, 0.03 if step < 4 else -0.002]), 0
+    elif step < 26:
+        goal, angle = task.sim["peg"].position + task.constant([0.11, 0.085, -0.012]), 0.8
+    else:
+        goal, angle = task.goal() + task.constant([0, -0.01, 0.003]), 1.6
+    move = towards(task, goal).clamp(-0.7, 0.7)
+    return torch.cat([move, turning(task, angle), torch.full_like(move[:, :1], -1 if step >= 10 else -0.25)], 1)
