@@ -273,6 +273,20 @@ def capstan(share, friction=0.3, post=0.02, radius=0.001, light=0.05, material="
     return start - float(sim["heavy"].position[0, 2])
 
 
+def running_off(material, post=0.05, radius=0.0005, lead=0.05, seconds=0.2):
+    """How far a thread's longer end sinks, over lead × (cosh(t √(2 g / L)) − 1)."""
+    arc, reach = np.linspace(0, math.pi, 33), post + radius
+    bend = np.stack([reach * np.cos(arc), 0 * arc, reach * np.sin(arc)], 1)
+    shape, lying = {"type": "cylinder", "radius": post, "height": 0.1}, [math.sqrt(0.5), math.sqrt(0.5), 0, 0]
+    fixed = {"type": "rigid", "shape": shape, "orientation": lying, "fixed": True, "friction": 0}
+    line = [[reach, 0, -0.2 - lead], *bend, [-reach, 0, lead - 0.2]]
+    sim = build({"thread": cable(line, radius, material, spacing=0.005), "post": fixed})
+    run(sim, seconds)
+    ends = points(sim["thread"])[[0, -1], 2]
+    exact = lead * (math.cosh(seconds * math.sqrt(2 * G / (0.4 + math.pi * reach))) - 1)
+    return ((ends[1] - ends[0]) / 2 - lead) / exact
+
+
 def knot(mass=2.0, radius=0.002, material="rope"):
     """A weight pulls a loose overhand knot tight. Returns the rope that it takes up [diameters], and its writhe."""
     t = np.linspace(-2.15, 2.15, 200)

@@ -10,7 +10,7 @@ class FoldCloth(ArmTask):
 
     scene_file = Path(__file__).with_name("fold_cloth.yaml")
     tool = (0.0, 0.0, 0.1124)  # the fingertips' ends
-    workspace = ((0.36, -0.1, 0.0002), (0.64, 0.1, 0.15))
+    workspace = ((0.36, -0.1, -0.0005), (0.64, 0.1, 0.15))
     grip = True
     episode_steps = 60
     tolerance = 0.15

@@ -11,7 +11,7 @@ import numpy as np
 
 from pliant._trace import Array, Scalar, Table, Variable, when
 from pliant._trace.maths import IDENTITY, array, maximum, sqrt, where
-from pliant.solvers.cloth import contact_law, contacts, elements, links
+from pliant.solvers.cloth import contact_law, contacts, elements, links, rigid_motion
 from pliant.solvers.cloth.contacts import Contact
 from pliant.solvers.cloth.memory import Piece, masses, packed, unpacked
 from pliant.solvers.model.environment import Env
@@ -42,12 +42,15 @@ def precondition(y: Unknowns, tolerance: float) -> Stage:
     """
 
     def invert(env: Env, vertex: Scalar) -> Scalar:
-        mass, own = inertia(env, vertex), elements.gather_block(env, vertex)
-        own = own + array([*(packed(IDENTITY) * mass[0]), *mass[3:]])
-        total = Variable(own)
+        mass = inertia(env, vertex)
+        inert = array([*(packed(IDENTITY) * mass[0]), *mass[3:]])
+        own = inert + elements.gather_block(env, vertex)
+        total, resistance = Variable(own), Variable(inert)
         for contact, weight, lever in contacts.touches(env, vertex):
             total.add(contact_law.block(env, contact, weight, lever))
-        entries = total.get()
+            with when(rigid_motion.is_outside(env, contact)):
+                resistance.add(contact_law.block(env, contact, sqrt(abs(weight)), lever))
+        entries, env.cloth.work.resistance[vertex] = total.get(), resistance.get()
         trace, motion, epsilon = np.trace(unpacked(entries)), y.vertices(env)[vertex], env.features.epsilon
         inverse = _inverse(unpacked(entries) * (1 / trace) + IDENTITY * (_CONDITION * epsilon)) * (1 / trace)
         env.cloth.work.preconditioner[vertex] = array([*packed(inverse), *(1 / entries[6:])])
@@ -73,8 +76,8 @@ def start(residual: Callable[[Env, Scalar], Array]) -> Stage:
     return [Reduction(store, "vertices", "cloth_size", wide=True)]
 
 
-def iterate(features: Features, y: Unknowns) -> Loop:
-    """While `plan.cloth_goes_on`, until the `size` is under `scratch.cloth_target`."""
+def iterate(features: Features, y: Unknowns, negligible: float | None = None) -> Stage:
+    """While `plan.cloth_goes_on`, until the `size` is under `scratch.cloth_target`. A last step is `rigid_motion`."""
 
     def step(env: Env) -> Scalar:
         curvature = env.scratch.cloth_curvature[()]
@@ -94,7 +97,11 @@ def iterate(features: Features, y: Unknowns) -> Loop:
         size = env.scratch.cloth_size[()]
         return (size <= env.scratch.cloth_target[()]) | ~env.finite([size]) | (step(env) == 0)
 
-    phases = [
+    def aim(env: Env, vertex: Scalar) -> Scalar:
+        env.cloth.work.direction[vertex] = direction = rigid_motion.at(env, vertex)
+        return direction @ env.cloth.work.remainder[vertex]
+
+    descend = [
         Phase(_note_size),
         Phase(_push_elements, _going_on("elements"), waits=False),
         Phase(_push_contact, _going_on(contacts.count), waits=False),
@@ -102,9 +109,13 @@ def iterate(features: Features, y: Unknowns) -> Loop:
         Reduction(_multiply, _going_on("vertices"), "cloth_curvature", wide=True),
         *only_if(features.movable, Phase(move_joint, _going_on(links.touched_dofs))),
         Reduction(move_vertex, _going_on("vertices"), "cloth_size", wide=True),
-        Phase(_turn, _going_on("vertices")),
     ]
-    return Loop(phases, MAX_STEPS * (10 if features.double else 1), done=is_done)
+    return [
+        Loop([*descend, Phase(_turn, _going_on("vertices"))], MAX_STEPS * (10 if features.double else 1), done=is_done),
+        *rigid_motion.phases(negligible),
+        Reduction(aim, _going_on("vertices"), "cloth_size", wide=True),
+        *descend,
+    ]
 
 
 def _going_on(items: Items) -> Items:

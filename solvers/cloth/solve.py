@@ -118,7 +118,7 @@ def _adjoint(features: Features) -> Stage:
 
 
 def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Callable[[Env], Scalar]) -> Stage:
-    limit = _ROUNDS * (4 if features.double else 1)
+    limit, negligible = _ROUNDS * (4 if features.double else 1), _TOLERANCE / 4 if y is _SOLUTION else None
 
     def begin(env: Env, _: Scalar) -> None:
         env.plan.cloth_unsettled[()] = 1
@@ -138,7 +138,7 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         )
         env.plan.cloth_rounds.add((), 1)
 
-    round_ = [*opening, Phase(decide), solver.iterate(features, y)]
+    round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]
     return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]
 
 

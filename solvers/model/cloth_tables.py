@@ -31,6 +31,7 @@ CLOTH_COUNTS = (
     "cloth_touches",  # four for each contact
 )
 PARTICLE_CONTACTS = 4  # the most that one particle has with cloth
+RIGID_SUMS = 27  # a wrench, and the lower triangle of an inertia
 
 
 class Planes:
@@ -121,6 +122,8 @@ def cloth_layouts(features: Features) -> ClothLayouts:
     values: dict[str, Shape] = {
         **dict.fromkeys(("solution", "residual", "remainder", "direction", "product"), ("vertices", width)),
         "preconditioner": ("vertices", 6 + cables),
+        "resistance": ("vertices", 6 + cables),  # see `cloth.rigid_motion`
+        "rigid_sums": ("vertices", RIGID_SUMS),  # only each piece's first rows
         "corner_impulse": ("corners", width),
         "corner_block": ("corners", 6 + cables),
         "bracing": ("elements", 3),

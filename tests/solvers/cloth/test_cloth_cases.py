@@ -125,7 +125,7 @@ def test_a_cloth_and_a_cable_pile_on_another_cloth_and_slide_by_the_smaller_fric
     run(sim, 0.3)
     for name, friction in ("over", 0.3), ("cord", 0.2):
         speed = 0.3 * cases.G * (math.sin(slope) - friction * math.cos(slope))
-        check(f"{name}'s speed", sim[name].velocities[0, :, 0].mean(), speed, rel=0.1)
+        check(f"{name}'s speed", sim[name].velocities[0, :, 0].mean(), speed, rel=0.05)
         assert points(sim[name])[:, 2].min() > 4e-4
 
 
@@ -136,9 +136,26 @@ def test_a_stiff_piece_falls_and_slides_along_its_threads_as_a_block_does(materi
     gravity = [cases.G * math.sin(slope), 0, -cases.G * math.cos(slope)]
     sim = build({"table": TABLE, "piece": piece | {"position": [0, 0, 0.06]}}, scene={"gravity": gravity})
     run(sim, 0.1)
-    check("falling", sim["piece"].velocities[0, :, 0].mean(), 0.1 * gravity[0], rel=0.02)
+    check("falling", sim["piece"].velocities[0, :, 0].mean(), 0.1 * gravity[0], rel=0.002)
     run(sim, 0.4)
-    check("sliding", sim["piece"].velocities[0, :, 0].mean(), 0.5 * (gravity[0] + 0.5 * gravity[2]), rel=0.1)
+    check("sliding", sim["piece"].velocities[0, :, 0].mean(), 0.5 * (gravity[0] + 0.5 * gravity[2]), rel=0.01)
+
+
+def test_a_steel_rod_topples_as_a_rigid_one_does():
+    from scipy.integrate import solve_ivp
+
+    steel, tilt = {"type": "rod", "youngs_modulus": 2e11, "density": 7800}, math.radians(30)
+    line = [[0, 0, 0.002], [0.2 * math.sin(tilt), 0, 0.002 + 0.2 * math.cos(tilt)]]
+    sim = build({"table": TABLE, "rod": cable(line, material=steel)})
+    run(sim, 0.12)
+    exact = solve_ivp(lambda _, y: [y[1], 1.5 * cases.G / 0.2 * math.sin(y[0])], (0, 0.12), [tilt, 0], rtol=1e-8)
+    x, _, z = np.diff(points(sim["rod"])[[0, -1]], axis=0)[0]
+    check("toppling [rad]", math.atan2(x, z) - tilt, exact.y[0, -1] - tilt, rel=0.05)
+
+
+@pytest.mark.parametrize("material", ["rope", "electric_cable"])
+def test_a_cord_runs_off_a_smooth_post(material):
+    check("running off", cases.running_off(material), 1, rel=0.1)
 
 
 def test_paper_takes_no_more_substeps_than_a_towel():
