@@ -13,7 +13,7 @@ VIEWS = {  # by built-in scene
     "grasp": {"position": [1.08, -0.3, 0.26], "look_at": [0.63, 0, 0.14]},
     "pour": {"position": [0.09, -0.24, 0.24], "look_at": [-0.02, 0, 0.065]},
     "scoop": {"position": [0.13, -0.27, 0.22], "look_at": [0, 0, 0.05]},
-    "fold": {},
+    "fold": {"position": [0.85, -0.5, 0.42], "look_at": [0.5, 0, 0.08]},
     "trot": {"position": [0.36, -0.5, 0.3], "look_at": [0.055, 0, 0.07]},
 }
 
@@ -21,7 +21,7 @@ VIEWS = {  # by built-in scene
 def film(name: str, folder: Path, size: int, panda: Path | None) -> None:
     """Plays the scene's script, in real time."""
     scene = pliant.scenes.load(name)
-    if panda and name == "grasp":
+    if panda and name in ("grasp", "fold"):
         keys = scene.to_dict()
         keys["entities"]["arm"]["model"] = str(panda)
         scene = pliant.Scene.from_dict(keys)

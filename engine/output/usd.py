@@ -21,7 +21,6 @@ _GAMMA = 2.2  # USD's colours are in linear light
 _MOST_GRAINS = 300_000  # of one body; those of a larger one are coarser
 _SAVE_EVERY = 50  # frames; a binary file then holds them in place of the memory
 _APERTURE = 0.24  # the height of the film, in tenths of a unit of length
-_ANGSTROM = 1e-10  # m
 
 
 @contextmanager
@@ -40,7 +39,7 @@ class _Writer:
     def __init__(self, file: Any, stage: Stage, camera: Camera, fps: float, shown: list[int]) -> None:
         self._file, self._stage, self._camera, self._shown, self._count = file, stage, camera, shown, 0
         UsdGeom.SetStageUpAxis(file, UsdGeom.Tokens.z)
-        UsdGeom.SetStageMetersPerUnit(file, 1.0 if stage.units[0] == "m" else _ANGSTROM)
+        UsdGeom.SetStageMetersPerUnit(file, 1.0)  # atoms too: Blender would scale true ångströms out of sight
         file.SetTimeCodesPerSecond(fps)
         file.SetFramesPerSecond(fps)
         self._root = UsdGeom.Xform.Define(file, "/World").GetPrim()
@@ -99,7 +98,9 @@ class _Writer:
             is_plain = camera.color_by == "body" and cloud.look.colors is None and name not in self._bodies.grainy
             self._paint(prim, cloud.color if is_plain else None, is_wet=cloud.look.kind == "liquid")
         self._add_camera()
-        self._child(UsdLux.DomeLight, self._root, "sky").CreateIntensityAttr(0.6)
+        sky = self._child(UsdLux.DomeLight, self._root, "sky")
+        sky.CreateIntensityAttr(0.6)
+        sky.CreateColorAttr(Gf.Vec3f(0.9, 0.94, 1))  # without one, Blender leaves the world dark
         sun = self._child(UsdLux.DistantLight, self._root, "sun")
         sun.CreateIntensityAttr(0.8)
         sun.CreateNormalizeAttr(True)
