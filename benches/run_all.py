@@ -17,6 +17,7 @@ BENCHMARKS = {
     "block": "block_bench.py",
     "gradient": "gradient_bench.py",
     "scenes": "scenes_bench.py",
+    "cloth": "cloth_bench.py",
     "optimisations": "optimisations_bench.py",
     "scaling": "scaling_bench.py",
     "startup": "startup_bench.py",

@@ -27,7 +27,7 @@ def start(description: str | None, iterations: int, plot: str) -> argparse.Names
 def write(path: Path, history: Sequence[Mapping[str, float]], goals: Mapping[str, float]) -> None:
     """A panel for each key of `history`, with its goal as a dashed line. A wide range is logarithmic."""
     figure = Figure(figsize=(3.8 * len(history[0]), 3.2), layout="constrained")
-    for axes, key in zip(figure.subplots(1, len(history[0])), history[0], strict=True):
+    for axes, key in zip(figure.subplots(1, len(history[0]), squeeze=False)[0], history[0], strict=True):
         values = [row[key] for row in history]
         axes.plot(values, marker=".")
         axes.set(xlabel="iteration", title=key, yscale="log" if max(values) > 10 * min(values) > 0 else "linear")

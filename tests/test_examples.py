@@ -40,6 +40,21 @@ def test_c7_the_modulus_and_ratio_are_recovered_from_a_bounce(example, factor, s
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("factor", [5, 1 / 5])
+def test_a_cloths_bending_stiffness_is_recovered_from_its_drape(example, factor):
+    script = example("identify_drape")
+    *_, last = script.identify(factor * script.BENDING, 15)
+    check("bending [N·m]", last["bending [N·m]"], script.BENDING, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_fold_is_optimised(example):
+    first, *_, last = (row["misfit [mm]"] for row in example("optimise_fold").optimise(15))
+    print(first, last)
+    assert last < first / 5
+
+
+@pytest.mark.slow
 def test_the_least_grip_is_coulombs(example):
     script = example("least_grip")
     *_, last = script.search(1.5, 20)

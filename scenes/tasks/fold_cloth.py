@@ -12,7 +12,7 @@ class FoldCloth(ArmTask):
     tool = (0.0, 0.0, 0.1124)  # the fingertips' ends
     workspace = ((0.36, -0.1, -0.0005), (0.64, 0.1, 0.15))
     grip = True
-    episode_steps = 60
+    episode_steps = 50
     tolerance = 0.15
 
     def set_up(self) -> None:

@@ -23,7 +23,7 @@ MODULES = {
     ".materials.maths": "IDENTITY clamp cos determinant exp gradient log maximum minimum norm sin sqrt where",
     ".scenes": "describe load names path",
     ".scenes.tasks": """ArmTask LiftCube PourWater ScoopSand ShapeDough Task register Actuation BodyVelocity
-        JointTargets ToolPose CarryCup FlipInHand RollDough WalkOnSand""",
+        JointTargets ToolPose CarryCup FlipInHand FoldCloth RollDough RouteCable WalkOnSand""",
     ".learning": "Policy Training evaluate",
     ".scenes.tasks.losses": "chamfer earth_mover",
     ".scenes.tasks.distributed": "Shard join",

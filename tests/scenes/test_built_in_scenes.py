@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from cloth_cases import crossings
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
@@ -108,6 +109,21 @@ def test_the_hand_leaves_its_mark_in_the_dough():
     sim, start, end = play("hand", "dough")
     assert (end - end.mean(0) - start + start.mean(0)).norm(dim=1).max() > 0.005
     assert len(pieces(end, 0.006)) == 1 and sim["hand"].joint_positions.max() < 0.3
+
+
+@pytest.mark.slow
+def test_the_towel_is_folded_in_two_and_let_go():
+    sim, start, end = play("fold", "towel")
+    near, far = start[:, 0] < 0.4, start[:, 0] > 0.6
+    assert (end - start)[near].norm(dim=1).mean() < 0.02 and end[far, 0].mean() < 0.45
+    assert end[:, 2].max() < 0.06 and crossings(sim["towel"]) == 0
+
+
+@pytest.mark.slow
+def test_the_rope_ends_round_one_peg_and_between_the_others():
+    _, _, end = play("cable", "rope")
+    beside, between = (end[(end[:, 1] - y).abs().argmin(), 0] for y in (-0.04, 0.06))
+    assert beside > 0.508 and 0.48 < between < 0.51 and end[-1, 1] > 0.1 and end[:, 2].max() < 0.005
 
 
 @pytest.mark.slow
