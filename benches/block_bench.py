@@ -1,12 +1,10 @@
 """Times the block: 2,097,152 particles fall onto the floor. Prints one JSON line for each material."""
 
 import argparse
-import gc
 import json
 from typing import Any
 
-import torch
-from common import peak_memory_mib, require_within, time_steps
+from common import peak_memory_mib, release_memory, require_within, time_steps
 
 import pliant
 
@@ -20,7 +18,7 @@ MATERIALS: dict[str, dict[str, Any]] = {
 }
 
 
-def scene(material: str, cells: int = 128) -> pliant.Scene:
+def scene(material: str, cells: int = 128, substeps: int | None = None) -> pliant.Scene:
     block = {
         "type": "soft",
         "shape": {"type": "box", "size": [0.5] * 3},
@@ -28,13 +26,12 @@ def scene(material: str, cells: int = 128) -> pliant.Scene:
         "material": MATERIALS[material],
     }
     domain = {"lower": [3 / 128] * 3, "upper": [125 / 128] * 3, "cell_size": 1 / cells}
-    substeps = "auto" if material == "liquid" else 10  # its pressure is implicit
-    return pliant.Scene.from_dict({"dt": 2e-3, "substeps": substeps, "domain": domain, "entities": {"block": block}})
+    count = substeps or ("auto" if material == "liquid" else 10)  # its pressure is implicit
+    return pliant.Scene.from_dict({"dt": 2e-3, "substeps": count, "domain": domain, "entities": {"block": block}})
 
 
 def measure(material: str, cells: int = 128, runs: int = 3) -> dict[str, Any]:
-    gc.collect()  # so that the peak is this simulation's alone
-    torch.cuda.empty_cache()
+    release_memory()
     sim = scene(material, cells).build()
     seconds = time_steps(sim.reset, lambda _: sim.step(), 20, 20, runs)
     memory = peak_memory_mib()

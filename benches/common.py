@@ -1,5 +1,6 @@
 """What the simulation benchmarks share: timing, memory, and the checks on their final state."""
 
+import gc
 import resource
 import statistics
 import subprocess
@@ -29,6 +30,12 @@ def time_steps(
         synchronize()
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
+
+
+def release_memory() -> None:
+    """Drops what earlier simulations held, so that the next peak is one simulation's alone."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def peak_memory_mib() -> float:

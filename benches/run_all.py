@@ -14,8 +14,11 @@ from pliant._files import atomic_write, check_writable
 BENCHMARKS = {
     "grasp_4": "mpm_rigid_bench.py --n-envs 4",
     "grasp_1024": "mpm_rigid_bench.py --n-envs 1024",
+    "collapse": "collapse_bench.py",
     "block": "block_bench.py",
+    "robots": "robots_bench.py",
     "gradient": "gradient_bench.py",
+    "task_gradient": "task_gradient_bench.py",
     "scenes": "scenes_bench.py",
     "cloth": "cloth_bench.py",
     "optimisations": "optimisations_bench.py",

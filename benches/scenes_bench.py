@@ -1,12 +1,10 @@
 """Times built-in scenes from their tenth step to their end, in a batch. Prints one JSON line for each."""
 
 import argparse
-import gc
 import json
 from typing import Any
 
-import torch
-from common import peak_memory_mib, require_within, time_steps
+from common import peak_memory_mib, release_memory, require_within, time_steps
 
 import pliant
 
@@ -20,8 +18,7 @@ _WARMUP = 10
 
 
 def measure(name: str, n_envs: int, runs: int = 3) -> dict[str, Any]:
-    gc.collect()  # so that the peak is this simulation's alone
-    torch.cuda.empty_cache()
+    release_memory()
     scene = pliant.scenes.load(name)
     sim, steps = scene.build(n_envs), scene.steps - _WARMUP
     seconds = time_steps(sim.reset, lambda _: sim.step(), _WARMUP, steps, runs)

@@ -6,15 +6,16 @@ import numpy as np
 
 from pliant.engine.assembly.assembly import Assembly
 from pliant.engine.geometry.facets import facets_of, is_concave
-from pliant.engine.geometry.hulls import polytope
+from pliant.engine.geometry.hulls import polytope, shortlists
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Plane, Solid
 from pliant.engine.mechanisms.parts import Collider, Part
 from pliant.solvers.model.model import HullGeometry, Model
-from pliant.solvers.model.records import BY_SHAPE, FACETS_KEPT, Form, Hull, Joint
+from pliant.solvers.model.records import BY_SHAPE, DIRECTION_CELLS, FACETS_KEPT, Form, Hull, Joint
 
 MAX_COLLIDERS = 4096
 MAX_PAIRS = 2**18
+_FEW_VERTICES = 24  # up to which a search of all is about as quick as one of a shortlist
 
 
 def choose_pairs(assembly: Assembly) -> None:
@@ -137,4 +138,10 @@ def _add_polytope(geometry: HullGeometry, shape: Solid | Plane) -> Hull:
         geometry.planes.append(plane)
         geometry.faces.append((len(geometry.points), len(corners)))
         geometry.points += list(corners)
-    return Hull(shape.form, _bound(shape), core.radius, *spans, size)
+    hull = Hull(shape.form, _bound(shape), core.radius, *spans, size)
+    if len(core.vertices) > _FEW_VERTICES:
+        hull.shortlists = len(geometry.shortlists)
+        for vertices in shortlists(core.vertices, DIRECTION_CELLS):
+            geometry.shortlists.append((len(geometry.points), len(vertices)))
+            geometry.points += list(vertices)
+    return hull

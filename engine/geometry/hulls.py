@@ -44,6 +44,23 @@ def polytope(shape: Solid | Plane) -> Polytope:
     return _hull(_simplified(points))
 
 
+def shortlists(vertices: np.ndarray, cells: int) -> list[np.ndarray]:
+    """For each cell of a cube's surface, the vertices that may lie furthest in a direction through it.
+
+    The faces are −x, +x, −y, +y, −z and +z, each of `cells` × `cells` along the two axes that follow its own.
+    A vertex is left out if one other is ahead of it at all four corners of the cell, and so all over it.
+    """
+    edges, lists = np.linspace(-1, 1, cells + 1), []
+    for axis, side in product(range(3), (-1, 1)):
+        directions = np.roll(np.stack(np.broadcast_arrays(side, edges[:, None], edges), -1), axis, -1)
+        reach = directions @ vertices.T
+        corners = np.stack([reach[i : cells + i, j : cells + j] for i, j in product((0, 1), repeat=2)], 2)
+        leaders = np.take_along_axis(corners, corners.argmax(-1)[:, :, None], -1)
+        behind = corners[..., None, :] < leaders[..., None] - _COPLANAR * np.abs(vertices).max()
+        lists += [vertices[kept] for kept in ~behind.all(2).any(2).reshape(-1, len(vertices))]
+    return lists
+
+
 def _cylinder(radius: float, half: float) -> Polytope:
     """Two caps, and one line of the side. The solver turns that line, and a corner of each cap, to the contact."""
     angles = np.arange(_CAP_CORNERS) * 2 * np.pi / _CAP_CORNERS

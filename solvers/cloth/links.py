@@ -10,7 +10,7 @@ from pliant.solvers.cloth.memory import Piece, unpacked
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Phase, Stage
 from pliant.solvers.model.tables import LINK_SUMS
-from pliant.solvers.rigid import mobility, spatial
+from pliant.solvers.rigid import islands, mobility, spatial
 from pliant.solvers.rigid.dynamics import moved_links
 from pliant.solvers.rigid.joint_forces import System
 
@@ -70,9 +70,9 @@ def linear_load(env: Env, system: System) -> None:
     """For the joints' solve: pull − inertia (Δ − origin)."""
     scratch = env.scratch
     with when(moving_count(env) > 0):
-        for i in loop(env.count("dofs")):
+        for i in system.dofs():
             impulse = Variable(scratch.cloth_pull[i])
-            for j in loop(env.count("dofs")):
+            for j in loop(*islands.group_span(env, i)):
                 impulse.add(-scratch.cloth_inertia[i, j] * (system.change(j) - scratch.cloth_origin[j]))
                 with when(j <= i):
                     system.stiffen(i, j, scratch.cloth_inertia[i, j] / env.substep())

@@ -12,7 +12,7 @@ import numpy as np
 from pliant._trace import Scalar, Variable, loop
 from pliant._trace.maths import maximum, minimum, sqrt
 
-_SMALLEST_PIVOT = 1e-30
+SMALLEST_PIVOT = 1e-30
 
 
 def indices(matrix: Any, start: Scalar, stop: Scalar) -> Iterable[Scalar]:
@@ -30,7 +30,7 @@ def total(matrix: Any, start: Scalar, stop: Scalar, term: Callable[[Scalar], Sca
     return result.get()
 
 
-def factor(a: Any, n: Scalar, floor: float = _SMALLEST_PIVOT) -> Scalar:
+def factor(a: Any, n: Scalar, floor: float = SMALLEST_PIVOT) -> Scalar:
     """Overwrites the lower triangle of `a` with L, where a = L Lᵀ. Only that triangle is read.
 
     Returns the smallest pivot, which is positive only if `a` is positive definite. Pivots are raised to `floor`.

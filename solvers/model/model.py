@@ -33,6 +33,7 @@ class HullGeometry:
     planes: list[np.ndarray] = field(default_factory=list)  # of each face: its outward normal and its offset
     faces: list[tuple[int, int]] = field(default_factory=list)  # its first corner, and how many, anticlockwise
     pairs: list[tuple[int, int, int]] = field(default_factory=list)  # larger hull, smaller hull, dofs that move both
+    shortlists: list[tuple[int, int]] = field(default_factory=list)  # the first of its points, and how many
     rings: list[np.ndarray] = field(default_factory=list)  # see `geometry.facets`
     boxes: list[np.ndarray] = field(default_factory=list)
     pair_friction: list[float] = field(default_factory=list)  # of each pair; mostly `BY_SHAPE`

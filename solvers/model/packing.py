@@ -9,6 +9,7 @@ import torch
 
 from pliant.solvers.model.cloth_tables import CLOTH_COUNTS, cloth_layouts
 from pliant.solvers.model.features import Features
+from pliant.solvers.model.groups import group_arrays
 from pliant.solvers.model.layout import Placement, padded
 from pliant.solvers.model.model import Model
 from pliant.solvers.model.records import CHUNK, RECORDS, TILE
@@ -93,6 +94,7 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
         **{kind: len(getattr(model, kind)) for kind in RECORDS},
         **{name: len(arrays[name]) for name in ("dof_pairs", "hull_pairs", "chunks")},
         **_cloth_counts(model),
+        "groups": len(arrays["group_starts"]) - 1,
         "coordinates": model.coordinates,
         "chain_entries": len(arrays["chains"]),
         "contacts": model.contact.capacity,
@@ -129,6 +131,7 @@ def _arrays(model: Model, features: Features) -> dict[str, Any]:
         **{f"cloth_{name}": planes.filled(model.cloth.arrays, _cloth_counts(model)) for name, planes in cloth.items()},
         "chains": [(link, dof) for link, chain in enumerate(chains) for dof in chain],
         "dof_pairs": [(i, j) for i, dof in enumerate(model.dofs) for j in chains[dof.link] if j <= i],
+        **group_arrays(model, chains),
         "row_dofs": [dof for dof, _ in model.row_entries],
         "row_coefficients": [coefficient for _, coefficient in model.row_entries],
         "chunks": [(b, start) for b, body in enumerate(model.bodies) for start in range(0, body.capacity, CHUNK)],
@@ -141,6 +144,7 @@ def _arrays(model: Model, features: Features) -> dict[str, Any]:
         "field_friction": [min(body.friction for body in model.bodies if body.field == field) for field in fields],
         "voxels": np.concatenate([np.zeros(0), *(voxels.ravel() for voxels in model.voxels)]),
         **{f"hull_{name}": getattr(model.contact, name) for name in ("points", "planes", "faces", "pairs")},
+        "hull_shortlists": model.contact.shortlists,
         **{f"facet_{name}": getattr(model.contact, name) for name in ("rings", "boxes")},
         "hull_pair_friction": model.contact.pair_friction,
     }

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pliant._trace import Scalar
 from pliant.solvers.model.environment import Env
+from pliant.solvers.runtime.warp import Warp
 
 Items = int | str | Callable[[Env], Scalar]  # how many: a number, the name of a count, or a function that finds it
 
@@ -31,6 +32,17 @@ class Phase:
     many: bool = False
     differentiable: bool = True
     waits: bool = True
+
+
+@dataclass(frozen=True)
+class WarpPhase:
+    """One small problem, which the lanes of a warp share. It passes no gradient: put it in a `Solve`.
+
+    Attributes:
+        run: Takes the `Env` and the `Warp`.
+    """
+
+    run: Callable[[Env, Warp], None]
 
 
 class Access(Enum):
@@ -110,7 +122,7 @@ class Solve:
     adjoint: "Stage" = ()
 
 
-AnyPhase = Phase | ParticlePhase | Reduction | Loop | Solve
+AnyPhase = Phase | WarpPhase | ParticlePhase | Reduction | Loop | Solve
 Stage = Sequence[AnyPhase]
 
 

@@ -14,6 +14,7 @@ from pliant.solvers.model.row_records import Actuator, Anchor, Drive, Restraint,
 
 BY_SHAPE = -1.0  # in place of a coefficient of friction: each shape has its own
 FACETS_KEPT = 8  # contacts of a concave shape with one other
+DIRECTION_CELLS = 4  # along an edge of the cube that sorts directions, for a hull's shortlists of vertices
 TILE = 32  # particles whose values interleave in memory; each body starts a new tile
 CHUNK = 512  # particles of one body that a team handles together
 GRID_MARGIN = 1  # nodes below the domain's origin
@@ -214,6 +215,7 @@ class Hull:
     friction: float = 0.0  # if its owner's is `BY_SHAPE`
     facets: int = 0  # a power of two
     first_facet: int = 0  # in the arrays "facet_rings" and "facet_boxes", which have 3 and 2 rows for each
+    shortlists: int = -1  # its first in the array "hull_shortlists", if it has many vertices
     priority: int = 0  # the friction of the higher of a pair holds; between equals, the greater friction
     position: np.ndarray = vector(*_ZERO)  # in the link's frame
     orientation: np.ndarray = vector(*_UNTURNED)

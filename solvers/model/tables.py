@@ -22,6 +22,7 @@ COUNTS = (
     "coordinates",
     "chain_entries",  # pairs of a link and a dof that moves it
     "dof_pairs",  # entries of the mass matrix's lower triangle that are not always 0
+    "groups",  # of dofs: see `groups`
     "hull_pairs",  # that may ever touch
     "contacts",  # of those, the most that touch at once
     "candidates",  # as many; what only the search for contacts uses lies apart
@@ -43,6 +44,7 @@ COUNTS = (
 # Long arrays of the model, and whether they hold reals.
 ARRAYS = {
     **dict.fromkeys(("chains", "dof_pairs", "chunks", "first_chunk", "muscle_of", "pin_of"), False),
+    **dict.fromkeys(("group_starts", "group_of_dof", "group_of_link", "hull_shortlists"), False),
     **{"field_body": False, "field_is_liquid": False, "field_flows": False, "field_friction": True, "voxels": True},
     **{"hull_points": True, "hull_planes": True, "hull_faces": False, "hull_pairs": False, "hull_pair_friction": True},
     **{"facet_rings": False, "facet_boxes": True, "row_dofs": False, "row_coefficients": True},
@@ -92,7 +94,9 @@ _SCRATCH: dict[str, Shape] = {
     "impulse": ("dofs",),
     "motor": ("dofs", 4),
     "stops": ("dofs", 4),
-    "hessian": ("dofs", "dofs"),
+    "hessian": ("dofs", "dofs"),  # a block for each island
+    "unforced": ("dofs",),  # the part of the residual that is linear
+    "work": ("dofs",),
     "residual": ("dofs",),
     "direction": ("dofs",),
     "change": ("dofs",),  # of the joints' velocity in this substep
@@ -115,7 +119,9 @@ _SCRATCH: dict[str, Shape] = {
     "contact_sliding": ("contacts", POINTS, 3),
     "contact_grip": ("contacts", POINTS),  # the most friction that it can give [N]
     "contact_relaxation": ("contacts", POINTS, 2),  # the grip's last error, and the part of it that was corrected
-    "grips_unsettled": (),
+    "contact_load": ("contacts", 27),  # its wrench and packed damping, at the change being tried
+    "contact_line": ("contacts", 2, 6),  # its twist at that change, and along the direction
+    "contact_wrench": ("contacts", 6),  # in this substep
     # See `row_records`.
     "length": ("rows",),
     "row_mobility": ("rows",),
@@ -134,9 +140,19 @@ _PLAN: dict[str, Shape] = {
     "found_pair": ("contacts",),  # in the order of arrival; the rest is in the order of the pairs
     "found_facets": ("contacts", 2),
     "contact_pair": ("contacts",),
+    "contact_links": ("contacts", 2),
     "contact_points": ("contacts",),
     "contact_face": ("contacts",),  # which hull's face gives the normal: 0 or 1, or -1 for neither
     "contact_kind": ("contacts", POINTS),
+    # See `rigid.islands`.
+    "group_root": ("groups",),
+    "group_reach": ("groups",),  # the first group that it touches, or itself
+    "group_place": ("groups",),  # of its first dof, in its island
+    "island": ("groups", 4),
+    "island_place": ("dofs",),
+    "island_dof": ("dofs",),  # this and the next two list one island after another
+    "island_reach": ("dofs",),
+    "island_slot": ("contacts",),
     "sunk": ("bodies",),
     "born_count": ("emitters",),
     "next_cursor": ("emitters",),

@@ -3,9 +3,10 @@
 Each is a damper clamped to a range, so together they are the gradient of a convex cost.
 """
 
+from collections.abc import Iterator
 from typing import Protocol
 
-from pliant._trace import Scalar, loop
+from pliant._trace import Scalar, when
 from pliant._trace.maths import clamp, maximum, minimum, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import Failure, Mode
@@ -15,7 +16,16 @@ RECOVERY = 0.2  # the part of a constraint's error that one substep removes
 
 
 class System(Protocol):
-    """Where forces are gathered."""
+    """Where the forces on one island are gathered."""
+
+    def dofs(self) -> Iterator[Scalar]:
+        """A run-time loop over this lane's share of the island's dofs. It may add to their rows alone."""
+
+    def terms(self, count: Scalar) -> Iterator[Scalar]:
+        """A run-time loop over this lane's share of some forces, of any island. It may add to any row."""
+
+    def has(self, dof: Scalar) -> Scalar:
+        """Whether a dof is of the island."""
 
     def change(self, dof: Scalar) -> Scalar:
         """The change of velocity being tried."""
@@ -73,15 +83,16 @@ def on_joint(env: Env, index: Scalar, change: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def apply_couplings(env: Env, system: System) -> None:
-    for index in loop(env.count("couplings")):
+    for index in system.terms(env.count("couplings")):
         coupling, (damping, ratio, error) = env.record("couplings", index), env.scratch.gears[index]
         a, b = coupling.follower, coupling.leader
-        force = -damping * (error + system.change(a) - ratio * system.change(b))
-        system.push(a, force)
-        system.push(b, -ratio * force)
-        system.stiffen(a, a, damping)
-        system.stiffen(b, b, ratio * ratio * damping)
-        system.stiffen(maximum(a, b), minimum(a, b), -ratio * damping)
+        with when(system.has(a)):
+            force = -damping * (error + system.change(a) - ratio * system.change(b))
+            system.push(a, force)
+            system.push(b, -ratio * force)
+            system.stiffen(a, a, damping)
+            system.stiffen(b, b, ratio * ratio * damping)
+            system.stiffen(maximum(a, b), minimum(a, b), -ratio * damping)
 
 
 def clamped(force: Scalar, damping: Scalar, lower: Scalar, upper: Scalar) -> tuple[Scalar, Scalar]:

@@ -1,8 +1,9 @@
-"""Threads that work in step: a GPU thread block, or one CPU thread."""
+"""Threads that work in step: a GPU thread block or one warp of it, or one CPU thread."""
 
 from collections.abc import Iterator
 
 from pliant._trace import Scalar, Variable, barrier, loop, reconverge, when
+from pliant.solvers.runtime.warp import WARP
 
 
 class Team:
@@ -35,7 +36,9 @@ class Team:
             reconverge()
 
     def sync(self) -> None:
-        if self.lanes > 1:
+        if self.lanes == WARP:
+            reconverge()
+        elif self.lanes > 1:
             self._lane.set(self._first_lane + barrier())
 
     def _place(self, first_lane: int) -> Scalar:

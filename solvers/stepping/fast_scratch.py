@@ -14,18 +14,18 @@ _WANTED = (
     [{"links"}],
     [{"mass_matrix", "system", "hessian"}, {"hulls"}, {"jacobian"}, {"contacts"}],
 )
+_WANTED_BY_RIGID = ([{"fixed", "fields", "dofs", "couplings"}, {"system", "hessian"}],)  # a warp has little room
 
 
 def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
     """The choice is compiled in, so it is a coarse one, on which scenes of about the same size agree."""
     features, lengths = packing.features, packing.scratch.lengths
     room = _SHARED_BYTES // (8 if features.double else 4) - team_memory(features, schedule)[0]
+    room //= schedule.together
     groups, used = set[str](), 0
-    for row in _WANTED:
+    for row in _WANTED if features.deformable else _WANTED_BY_RIGID:
         for wanted in row:
             if used + (needed := sum(lengths.get(group, 0) for group in wanted)) > room:
                 break
             groups, used = groups | wanted, used + needed
-    # With half the memory, twice as many of a rigid scene's small teams fit on a multiprocessor.
-    is_small = not features.deformable and "contacts" in groups and used <= room // 2
-    return replace(schedule, fast_groups=frozenset(groups), fast_size=room // 2 if is_small else room)
+    return replace(schedule, fast_groups=frozenset(groups), fast_size=room if groups else 0)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from pliant._trace import backward, frozen
-from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, Solve, Stage
+from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, Solve, Stage, WarpPhase
 
 
 @dataclass(frozen=True)
 class Pass:
-    phase: Phase | ParticlePhase | Reduction | Loop
+    phase: Phase | WarpPhase | ParticlePhase | Reduction | Loop
     reverse: bool = False
 
     @property
@@ -51,7 +51,7 @@ def reverse(stage: Stage) -> Iterator[Pass]:
         if isinstance(phase, Solve):
             yield from without_gradient(phase.adjoint)
             yield from reverse(phase.relation)
-        elif isinstance(phase, Loop | Reduction):
+        elif isinstance(phase, Loop | Reduction | WarpPhase):
             raise TypeError(f"A {type(phase).__name__} has no adjoint of its own. Put it in a Solve.")
         elif phase.differentiable:
             yield Pass(phase, reverse=True)

@@ -12,10 +12,13 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import GPU_LANES
 from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.warp import WARP
 
 NAMES = ("auto", "per_environment", "chunked")
 _CPU_SPLIT_FROM = 16_384  # particles; the batch's size must not matter, or results would depend on it
 _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes as long as launching one
+# Without soft material a team is one warp. Taichi fits two blocks on a multiprocessor, by capping their registers.
+_RIGID_TOGETHER, _RIGID_TEAMS = 8, 16  # in a block; on a multiprocessor
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
 _LAUNCH_IN_CHUNKS = 8  # a substep's launches cost about as much as one team's work on this many chunks
 
@@ -28,6 +31,7 @@ class Schedule:
     sorted: Particles are visited in an order that the host refreshes as they mix.
     wide_loops: All teams share a liquid's solve, and the host goes round it. Otherwise it stays within one team.
     fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory, and are gone after the step.
+    together: Teams in one of a GPU's thread blocks.
     """
 
     on_gpu: bool
@@ -39,6 +43,7 @@ class Schedule:
     wide_loops: bool = False
     fast_groups: frozenset[str] = frozenset()
     fast_size: int = 0
+    together: int = 1
     storage: type[Storage] = DenseStorage
 
     @property
@@ -81,13 +86,14 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if not on_gpu:
         return Schedule(on_gpu, chunked, runtime().threads * (4 if chunked else 1), 1, is_sorted, wide_loops=wide)
     wide = wide and packing.model.likely_particles >= _GPU_WIDE_FROM and n_envs < _multiprocessors()
-    teams, lanes = (8 if chunked else 2, GPU_LANES) if packing.features.deformable else (16, 32)
-    return Schedule(on_gpu, chunked, teams * _multiprocessors(), lanes, is_sorted, wide_loops=wide)
+    if not packing.features.deformable:
+        return Schedule(on_gpu, chunked, _RIGID_TEAMS * _multiprocessors(), WARP, together=_RIGID_TOGETHER)
+    return Schedule(on_gpu, chunked, (8 if chunked else 2) * _multiprocessors(), GPU_LANES, is_sorted, wide_loops=wide)
 
 
 def for_gradients(features: Features) -> Schedule:
     if runtime().on_gpu:
-        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.deformable else 32, adjoint=True)
+        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.deformable else WARP, adjoint=True)
     return Schedule(False, False, runtime().threads, 1, adjoint=True)
 
 

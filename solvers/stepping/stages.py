@@ -16,7 +16,7 @@ from pliant.solvers.mpm.g2p import g2p
 from pliant.solvers.mpm.p2g import p2g
 from pliant.solvers.particles import emitters
 from pliant.solvers.particles.soft_body import SoftBody
-from pliant.solvers.rigid import dynamics, external, kinematics, spin
+from pliant.solvers.rigid import dynamics, external, islands, kinematics, spin
 from pliant.solvers.rigid import substep as joints
 from pliant.solvers.rigid.contact import detection
 from pliant.solvers.rigid.rows import lengths, loops
@@ -39,6 +39,7 @@ def opening(features: Features) -> Stage:
         *inertial.opening(features),
         *spin.phases(features),
         *detection.phases(features),
+        *islands.phases(features),
         *lengths.phases(features),
         *loops.phases(features),
         *external.phases(features),

@@ -10,15 +10,15 @@ from typing import Any
 from pliant._trace import Memory, Scalar, Variable, frozen, loop, repeat, shared_memory, stop_if, teams, when
 from pliant._trace.maths import maximum, minimum
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, count_of
+from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, WarpPhase, count_of
 from pliant.solvers.model.tables import REDUCTION_LANES
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
+from pliant.solvers.runtime.warp import WARP, Warp
 from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.chunks import ChunkWorker
 from pliant.solvers.stepping.passes import Pass, without_gradient
 
-_WARP = 32  # lanes
 Gate = Callable[[Env], Scalar]  # whether an environment takes part
 
 
@@ -55,7 +55,7 @@ class Threads:
         for step in steps:
             phase = step.phase
             if isinstance(phase, Phase) and not (phase.waits or step.reverse):
-                first_lane += _WARP
+                first_lane += WARP
             elif not isinstance(phase, Loop):
                 team.sync()
                 first_lane = 0
@@ -65,6 +65,9 @@ class Threads:
             elif isinstance(phase, Phase):
                 for item in team.each(count_of(phase.items, env), first_lane):
                     step.trace(partial(phase.run, env, item))
+            elif isinstance(phase, WarpPhase):
+                with when(team.lanes <= WARP or team.lane < WARP):
+                    step.trace(partial(phase.run, env, Warp(team.lane, min(team.lanes, WARP), self.features.double)))
             elif isinstance(phase, Reduction):
                 with frozen():
                     _reduce(env, team, phase)
@@ -102,14 +105,17 @@ class Threads:
                             step.trace(partial(phase.run, env, item))
 
     def _teams(self) -> Iterator[Team]:
-        for index, lane in teams(self.schedule.teams, self.schedule.lanes):
+        for index, lane in teams(self.schedule.teams, self.schedule.lanes, self.schedule.together):
             team = Team(index, lane, self.schedule.lanes)
             if self.features.soft:
                 self._worker = ChunkWorker(self.features, self.schedule, team, self.arguments["team"])
             yield team
 
     def _fast_scratch(self, team: Team) -> Memory:
-        memory = shared_memory(self.schedule.fast_size, "real").but(atomic=False)
+        size, together = self.schedule.fast_size, self.schedule.together
+        memory = shared_memory(size * together, "real").but(atomic=False)
+        if together > 1:
+            memory = memory.at(team.index // (self.schedule.teams // together) * size)
         for index in team.each(self.binding.constants["fast.size"]):
             memory[index] = 0.0
         return memory

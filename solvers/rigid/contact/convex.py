@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import TINY, array, clamp, cross, largest, maximum, minimum, norm, sign, unit, where, zeros
+from pliant._trace.maths import TINY, array, clamp, cross, largest, maximum, minimum, norm, sign, to_int, unit, where, zeros
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.records import UNLIMITED, Form
+from pliant.solvers.model.records import DIRECTION_CELLS, UNLIMITED, Form
 from pliant.solvers.rigid.spatial import join
 
 _CLEARANCE = 0.02  # of the smaller shape's size: nearer than this, rounding blurs the line between nearest points
@@ -25,6 +25,15 @@ def box_gap(turn: Array, offset: Array, size_a: Array, size_b: Array) -> Scalar:
     shadow = np.abs(turn)
     along_a, along_b = np.abs(offset) - size_a - shadow @ size_b, np.abs(offset @ turn) - size_b - size_a @ shadow
     return largest([*along_a, *along_b])
+
+
+def _direction_cell(direction: Array) -> Scalar:
+    """Where a direction leaves a cube whose faces have `DIRECTION_CELLS` squared. See `geometry.hulls.shortlists`."""
+    x, y, z = np.abs(direction)
+    axis = where(z >= maximum(x, y), 2, where(y >= x, 1, 0))
+    along, *across = where(axis == 0, direction, where(axis == 1, np.roll(direction, -1), np.roll(direction, -2)))
+    u, v = clamp(to_int((array(across) / maximum(abs(along), TINY) + 1) * (DIRECTION_CELLS / 2)), 0, DIRECTION_CELLS - 1)
+    return ((2 * axis + where(along > 0, 1, 0)) * DIRECTION_CELLS + u) * DIRECTION_CELLS + v
 
 
 class _Facet:
@@ -72,8 +81,12 @@ class Convex:
     def support(self, direction: Array) -> Array:
         """The point of its core that lies furthest along `direction`."""
         record, points, local = self.record, self.env.constants.array("hull_points", 3), direction @ self.axes
-        furthest, chosen = Variable(-UNLIMITED), Variable(record.first_vertex)
-        for index in loop(record.first_vertex, record.first_vertex + record.vertices):
+        candidates = Variable(array([record.first_vertex, record.vertices]))
+        with when(record.shortlists >= 0):
+            candidates.set(self.env.constants.array("hull_shortlists", 2)[record.shortlists + _direction_cell(local)])
+        first, count = candidates.get()
+        furthest, chosen = Variable(-UNLIMITED), Variable(first)
+        for index in loop(first, first + count):
             reach, best = points[index] @ local, furthest.get()
             chosen.set(where(reach > best, index, chosen.get()))
             furthest.set(maximum(reach, best))

@@ -11,6 +11,7 @@ from pliant.solvers.model.records import Failure
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact import facets, forces, manifold, sensitivity
 from pliant.solvers.rigid.contact.convex import Convex, Separation, box_gap, hull
+from pliant.solvers.rigid.islands import touching
 from pliant.solvers.rigid.kinematics import link_twist
 
 _SPARE_TRAVEL = 1.25  # times what the present velocities cover in a step
@@ -23,10 +24,10 @@ def phases(features: Features) -> Stage:
     search = [
         Phase(_place, "hulls", waits=False),
         Phase(_test_pair, "hull_pairs"),
-        Phase(_build_manifold, forces.touching),
+        Phase(_build_manifold, touching),
     ]
-    points = Solve(search, relation=[Phase(sensitivity.attach, forces.touching)])
-    return [points, Phase(forces.weigh, forces.touching)] if features.rigid_contact else []
+    points = Solve(search, relation=[Phase(sensitivity.attach, touching)])
+    return [points, Phase(forces.weigh, touching)] if features.rigid_contact else []
 
 
 def _place(env: Env, index: Scalar) -> None:
@@ -72,10 +73,11 @@ def _note(env: Env, pair: Scalar, own_facets: Array, separation: Separation, mar
 def _build_manifold(env: Env, entry: Scalar) -> None:
     """Threads find pairs in any order. Sorting them makes the sums that follow repeatable."""
     pair, earlier = env.plan.found_pair[entry], Variable(0)
-    for other in loop(forces.touching(env)):
+    for other in loop(touching(env)):
         theirs = env.plan.found_pair[other]  # one thread finds all of a pair's, in the same order each time
         earlier.add(where((theirs < pair) | (env.features.facets & (theirs == pair) & (other < entry)), 1, 0))
     slot = earlier.get()
     env.plan.contact_pair[slot] = pair
+    env.plan.contact_links[slot] = [hull(env, index).link for index in env.constants.array("hull_pairs", 3)[pair][:2]]
     own_facets = env.plan.found_facets[entry] if env.features.facets else array([0, 0])
     manifold.build(env, slot, own_facets, env.scratch.found_nearest[entry], env.scratch.found_margin[entry])

@@ -13,25 +13,27 @@ import numpy as np
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import (
     IDENTITY,
-    clamp,
+    array,
     constant,
     cross,
     cross_matrix,
     maximum,
-    minimum,
     norm,
+    sqrt,
     symmetric,
     tangent,
+    to_int,
     where,
     zeros,
 )
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
-from pliant.solvers.model.phases import Loop, Phase, Reduction, Stage
+from pliant.solvers.model.phases import Phase
 from pliant.solvers.model.records import BY_SHAPE
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.contact.convex import hull
-from pliant.solvers.rigid.joint_forces import System
+from pliant.solvers.rigid.islands import touching
+from pliant.solvers.runtime.warp import Warp
 
 # A damper is the mass that it acts on, over one of these times [s]. A load of a × mass gives way at a × time.
 NORMAL_TIME = 4e-6
@@ -41,12 +43,7 @@ RECOVERY_SPEED = 0.2  # m/s at most, so that shapes that start inside each other
 _LONGEST_SUBSTEP = 5e-3  # s; past it the times above grow in proportion, or float32 could not factor the system
 _RESTING_SPEED = 1e-3  # m/s
 _FIRM_GRIP = 1e15  # N
-_MAX_GRIP_ROUNDS = 40
-
-
-def touching(env: Env) -> Scalar:
-    """How many pairs have contact points in this step."""
-    return minimum(env.plan.found[()], env.count("contacts"))
+_SIGNS = (-1.0, 1.0)  # of the first shape's part in a relative twist, and of the second's
 
 
 def before_solve(features: Features) -> list[Phase]:
@@ -54,7 +51,8 @@ def before_solve(features: Features) -> list[Phase]:
 
 
 def after_solve(features: Features) -> list[Phase]:
-    return [Phase(_record_reaction, "links", waits=False)] if features.rigid_contact else []
+    recording = [Phase(_store_wrench, touching, waits=False), Phase(_record_reaction, "links")]
+    return recording if features.rigid_contact else []
 
 
 def _friction(env: Env, pair: Scalar, a: Any, b: Any) -> Scalar:
@@ -70,51 +68,80 @@ def _friction(env: Env, pair: Scalar, a: Any, b: Any) -> Scalar:
 
 
 class Pair:
-    """Two shapes in contact. Twists and wrenches are about `origin`, and are the second's relative to the first's."""
+    """Two shapes in contact. Twists and wrenches are about `origin`, and are the second's relative to the first's.
 
-    def __init__(self, env: Env, slot: Scalar) -> None:
+    Its dofs are those that move one shape but not the other; with `only_movable`, less those of a kinematic body.
+    """
+
+    def __init__(self, env: Env, slot: Scalar, only_movable: bool = False) -> None:
         first, second, shared = env.constants.array("hull_pairs", 3)[env.plan.contact_pair[slot]]
-        a, b = hull(env, first), hull(env, second)
-        self.env, self.slot, self.links = env, slot, (a.link, b.link)
+        self.env, self.slot, self.links = env, slot, tuple(env.plan.contact_links[slot])
         self.origin, self.normal = constant(env.scratch.hull_frame[second, 3]), env.scratch.contact_normal[slot]
-        self.friction = _friction(env, env.plan.contact_pair[slot], a, b)
-        # One thread runs through the columns many times, so all that they share is loaded here.
+        self.friction = _friction(env, env.plan.contact_pair[slot], hull(env, first), hull(env, second))
+        # A thread runs through the columns many times, so all that they share is loaded here.
         self._chains, self._jacobian = env.constants.array("chains", 2), env.scratch.jacobian
-        self._depths = [env.link(link).depth - shared for link in self.links]
-        self._starts = [env.link(link).chain + shared for link in self.links]
+        records = [env.link(link) for link in self.links]
+        self._depths = [where(only_movable and link.movable == 0, 0, link.depth - shared) for link in records]
+        self._starts = [link.chain + shared for link in records]
         self._levers = [self.origin - env.scratch.pose[link][:3] for link in self.links]
 
-    def columns(self, last: Scalar = None) -> Iterator[tuple[Scalar, Array]]:
-        """A run-time loop over the dofs that move one shape but not the other, with the twist that each gives.
+    def columns(self) -> Iterator[tuple[Scalar, Array]]:
+        """A run-time loop over its dofs, with the twist that each gives."""
+        for k in loop(sum(self._depths)):
+            yield self._column(k)
 
-        It leaves out those after the dof `last`.
-        """
-        first, second = self._depths
-        for k in loop(first + second):
-            is_first = k < first
-            dof = self._chains[k + where(is_first, self._starts[0], self._starts[1] - first), 1]
-            with when(last is None or dof <= last):
-                twist = self._jacobian[where(is_first, *self.links), dof]
-                linear = spatial.point_velocity(twist, where(is_first, *self._levers))
-                yield dof, spatial.join(linear, twist[3:]) * where(is_first, -1.0, 1.0)
+    def two_columns(self, warp: Warp) -> Iterator[tuple[Scalar, Array, Scalar, Array]]:
+        """Likewise over this lane's share of all pairs of its dofs, each with itself too."""
+        count = sum(self._depths)
+        for item in warp.each(0, count * (count + 1) // 2):
+            row = to_int(sqrt(2 * item + 1.0) - 0.5)
+            yield *self._column(row), *self._column(item - row * (row + 1) // 2)
+
+    def _column(self, k: Scalar) -> tuple[Scalar, Array]:
+        is_first = k < self._depths[0]
+        dof = self._chains[k + where(is_first, self._starts[0], self._starts[1] - self._depths[0]), 1]
+        twist = self._jacobian[where(is_first, *self.links), dof]
+        return dof, _shifted(twist, where(is_first, *self._levers)) * where(is_first, -1.0, 1.0)
+
+    def on_dofs(self, wrench: Array, last: Scalar = None) -> Iterator[tuple[Scalar, Scalar]]:
+        """Run-time loops over its dofs up to `last`, with the force that a wrench puts on each."""
+        for side, sign in enumerate(_SIGNS):
+            load = spatial.moved(wrench, self._levers[side]) * sign
+            for dof, column in self._chain(side):
+                with when(last is None or dof <= last):
+                    yield dof, column @ load
 
     def twist(self, speeds: Any, held: bool = False) -> Array:
         """From a vector over dofs, which passes no gradient if it is `held`."""
-        total = Variable(zeros(6))
-        for dof, column in self.columns():
-            total.add(column * (constant(speeds[dof]) if held else speeds[dof]))
-        return total.get()
+        return self.twists(speeds, held=held)[0]
+
+    def twists(self, *vectors: Any, held: bool = False) -> Array:
+        """Likewise from several at once: shape (vectors, 6)."""
+        result = zeros(len(vectors), 6)
+        for side, sign in enumerate(_SIGNS):
+            total = Variable(zeros(len(vectors), 6))
+            for dof, column in self._chain(side):
+                speeds = array([vector[dof] for vector in vectors])
+                total.add(np.outer(constant(speeds) if held else speeds, column))
+            result = result + array([_shifted(twist, self._levers[side]) for twist in total.get()]) * sign
+        return result
+
+    def _chain(self, side: int) -> Iterator[tuple[Scalar, Array]]:
+        """One shape's dofs, with the twists about its link's origin."""
+        for entry in loop(self._starts[side], self._starts[side] + self._depths[side]):
+            dof = self._chains[entry, 1]
+            yield dof, self._jacobian[self.links[side], dof]
 
     def places(self) -> Iterator[tuple[Scalar, Scalar]]:
         for index in loop(self.env.plan.contact_points[self.slot]):
             yield self.slot, index
 
-    def points(self, change: Array) -> Iterator["_Point"]:
+    def points(self, change: Array) -> Iterator["Point"]:
         for place in self.places():
-            yield _Point(self, place, change)
+            yield Point(self, place, change)
 
 
-class _Point:
+class Point:
     """The force on the second shape at one point, if the pair's twist changes by `change`."""
 
     def __init__(self, pair: Pair, place: tuple[Scalar, Scalar], change: Array) -> None:
@@ -133,20 +160,22 @@ class _Point:
         self._slips = self.needed_grip > self.grip
         self._drag = where(self._slips, self.grip / self._speed, mass / FRICTION_TIME)
 
+    def force(self) -> Array:
+        return self._pair.normal * self.load - self._sliding * self._drag
+
     def wrench(self) -> Array:
-        return spatial.wrench(self._pair.normal * self.load - self._sliding * self._drag, self.arm)
+        return spatial.wrench(self.force(), self.arm)
 
     def damping(self) -> Array:
-        """−d(wrench)/d(twist) with the grip held, shape (6, 6)."""
+        """−d(force)/d(velocity) with the grip held, shape (3, 3)."""
         normal = self._pair.normal
         # A slip that is mere rounding may lie along the normal. Subtracting it there would make the damping negative.
         along, sideways = np.outer(normal, normal), cross(normal, self._slip_direction())
         across = where(self._slips, np.outer(sideways, sideways), IDENTITY - along)
-        damping = along * self._normal_damping + across * self._drag
-        return spatial.point_inertia(symmetric(damping), self.arm)
+        return symmetric(along * self._normal_damping + across * self._drag)
 
     def grip_damping(self) -> Array:
-        """What the grip's following the load adds to `damping`. It is not symmetric."""
+        """What the grip's following the load adds to −d(wrench)/d(twist), shape (6, 6). It is not symmetric."""
         to_point = np.hstack([IDENTITY, -cross_matrix(self.arm)])
         drag = self._slip_direction() * (-self._pair.friction * self._normal_damping)
         return np.outer(drag @ to_point, self._pair.normal @ to_point)
@@ -155,13 +184,12 @@ class _Point:
         return self._sliding * where(self._slips, 1 / self._speed, 0.0)
 
 
+def _shifted(twist: Array, lever: Array) -> Array:
+    return spatial.join(spatial.point_velocity(twist, lever), twist[3:])
+
+
 def _slowing(env: Env) -> Scalar:
     return maximum(env.substep() / _LONGEST_SUBSTEP, 1.0)
-
-
-def _pairs(env: Env) -> Iterator[Pair]:
-    for slot in loop(touching(env)):
-        yield Pair(env, slot)
 
 
 def weigh(env: Env, slot: Scalar) -> None:
@@ -181,7 +209,7 @@ def weigh(env: Env, slot: Scalar) -> None:
 def _prepare(env: Env, slot: Scalar) -> None:
     """A gap may close within the substep, but no further."""
     pair, scratch, h = Pair(env, slot), env.scratch, env.substep()
-    twist, moved = pair.twist(env.before.qd), pair.twist(env.before.offset)
+    twist, moved = pair.twists(env.before.qd, env.before.offset)
     for place in pair.places():
         arm, normal = scratch.contact_arm[place], pair.normal
         gap = scratch.contact_gap[place] + spatial.point_velocity(moved, arm) @ normal
@@ -193,73 +221,16 @@ def _prepare(env: Env, slot: Scalar) -> None:
         scratch.contact_grip[place] = where(resting, _FIRM_GRIP, 0.0)  # the first guess: what rests goes on resting
 
 
-def apply(env: Env, system: System, with_hessian: bool) -> None:
-    """Adds the forces at Δ = `scratch.change`."""
-    for pair in _pairs(env):
-        wrench, packed = Variable(zeros(6)), Variable(zeros(21))
-        for point in pair.points(pair.twist(env.scratch.change, held=True)):
-            wrench.add(point.wrench())
-            if with_hessian:
-                packed.add(spatial.pack(point.damping()))
-        total, damping = wrench.get(), spatial.unpack(packed.get())
-        for i, column in pair.columns():
-            system.push(i, column @ total)
-            if with_hessian:
-                response = damping @ column
-                for j, other in pair.columns(last=i):
-                    system.stiffen(i, j, other @ response)
-
-
-def until_grips_settle(features: Features, solve: Phase) -> Stage:
-    """Repeats a solve until the grips agree with the normal forces. Without contact, it runs once."""
-    if not features.rigid_contact:
-        return [solve]
-    adjust = Reduction(_adjust_grips, touching, into="grips_unsettled", combine="max")
-    rounds = _MAX_GRIP_ROUNDS * (5 if features.double else 1)
-    return [Loop([solve, adjust], rounds, done=lambda env: env.scratch.grips_unsettled[()] == 0)]
-
-
-def _adjust_grips(env: Env, slot: Scalar) -> Scalar:
-    """Returns 1 if a pair's grips were still off, and else 0."""
-    pair, error, total = Pair(env, slot), Variable(0.0), Variable(0.0)
+def _store_wrench(env: Env, slot: Scalar) -> None:
+    pair, wrench = Pair(env, slot), Variable(zeros(6))
     for point in pair.points(pair.twist(env.scratch.change)):
-        grip = pair.friction * point.load
-        error.add(abs(minimum(grip, point.needed_grip) - minimum(point.grip, point.needed_grip)))
-        total.add(grip)
-        _adjust_grip(env, point, grip)
-    return where(error.get() > 3 * env.features.epsilon**0.5 * total.get(), 1.0, 0.0)
-
-
-def _adjust_grip(env: Env, point: _Point, wanted: Scalar) -> None:
-    """Friction that unloads its own point makes the grip swing. Aitken's rule shortens the steps until it settles."""
-    error, (last_error, last_part) = wanted - point.grip, env.scratch.contact_relaxation[point.place]
-    shrinking = (env.round > 1) & (last_error * (last_error - error) > 0)
-    part = where(shrinking, clamp(last_part * last_error / where(shrinking, last_error - error, 1.0), 0.1, 1.0), 1.0)
-    env.scratch.contact_relaxation[point.place] = [error, part]
-    env.scratch.contact_grip[point.place] = wanted - (1 - part) * error
-
-
-def complete_derivative(env: Env, matrix: Any) -> None:
-    """Turns the lower triangle of the Hessian into the transposed derivative of the residual, in which grips vary."""
-    for i in loop(env.count("dofs")):
-        for j in loop(i):
-            matrix[j, i] = matrix[i, j]
-    for pair in _pairs(env):
-        total = Variable(zeros(6, 6))
-        for point in pair.points(pair.twist(env.scratch.change)):
-            total.add(point.grip_damping())
-        damping = total.get() * env.substep()
-        for i, column in pair.columns():
-            response = column @ damping
-            for j, other in pair.columns():
-                matrix.add((j, i), response @ other)
+        wrench.add(point.wrench())
+    env.scratch.contact_wrench[slot] = wrench.get()
 
 
 def _record_reaction(env: Env, link: Scalar) -> None:
-    for pair in _pairs(env):
-        with when((pair.links[0] == link) | (pair.links[1] == link)):
-            wrench = Variable(zeros(6))
-            for point in pair.points(pair.twist(env.scratch.change)):
-                wrench.add(point.wrench())
-            total = wrench.get() * (where(pair.links[1] == link, 1.0, -1.0) * env.substep() / env.world.dt)
-            env.after.reaction.add(link, spatial.moved(total, pair.origin - env.scratch.pose[link][:3]))
+    for slot in loop(touching(env)):
+        first, second = env.plan.contact_links[slot]
+        with when((first == link) | (second == link)):
+            total = env.scratch.contact_wrench[slot] * (where(second == link, 1.0, -1.0) * env.substep() / env.world.dt)
+            env.after.reaction.add(link, spatial.moved(total, Pair(env, slot).origin - env.scratch.pose[link][:3]))

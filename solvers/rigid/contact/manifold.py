@@ -4,8 +4,9 @@ Seen along the normal, that area's corners are the vertices of one shape that li
 crossings of their edges. The deepest is kept, and then those that widen the area most.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import partial
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, cross, largest, maximum, norm, sign, unit, where, zeros
@@ -66,12 +67,18 @@ class _Patch(Convex):
             start = self.point(self.first + k)
             yield start, self.point(self.first + where(k + 1 < self.corners, k + 1, 0)) - start
 
-    def vertices(self) -> Iterator[Array]:
-        """All of them, so that a base of several facets rests; for a cylinder, the corners of its face."""
+    def vertices(self) -> Iterator[Scalar]:
+        """The indices of all, so that a base of several facets rests; for a cylinder, the corners of its face."""
         record = self.record
         first = where(record.vertices > 0, record.first_vertex, self.first)
-        for index in loop(first, first + where(record.vertices > 0, record.vertices, self.corners)):
-            yield self.point(index)
+        return loop(first, first + where(record.vertices > 0, record.vertices, self.corners))
+
+    def span(self) -> Scalar:
+        """How far from its `anchor` the face may cover a point [m]."""
+        furthest = Variable(0.0)
+        for k in loop(self.corners):
+            furthest.set(maximum(furthest.get(), norm(self.local_point(self.first + k) - self.local_point(self.first))))
+        return furthest.get() + 0.03 * self.record.bound
 
     def covers(self, point: Array, toward: Array, size: Scalar) -> Scalar:
         """Whether the face lies under `point`, seen along `toward`. A segment counts as a narrow strip."""
@@ -108,10 +115,11 @@ def build(env: Env, slot: Scalar, facets: Array, found: Array, margin: Scalar) -
 
     choice = _Choice(env, slot, a, b, normal, margin)
     choice.start_with(on_b, (on_b - on_a) @ normal)
+    spans = a.span(), b.span()
     for index in repeat(POINTS):
         choice.begin(index)
-        _offer_vertices(choice, a, b, normal, Kind.FIRST_FACE)
-        _offer_vertices(choice, b, a, -normal, Kind.SECOND_FACE)
+        _offer_vertices(choice, a, spans[0], b, normal, Kind.FIRST_FACE)
+        _offer_vertices(choice, b, spans[1], a, -normal, Kind.SECOND_FACE)
         _offer_crossings(choice, a, b, normal)
         stop_if(env.plan.contact_points[slot] == index)
 
@@ -139,13 +147,16 @@ class _Choice:
         self._sides = [(u, unit(cross(v - u, outward))) for u, v in ((p, q), (q, r), (r, p))]
         self._best.set(where(index == 0, self._best.get(), 0.0))
 
-    def offer(self, point: Array, gap: Scalar, kind: Kind, *guides: Array) -> None:
+    def offer(
+        self, point: Array, gap: Scalar, kind: Kind, *guides: Array, counts: Callable[[], Scalar] = lambda: True
+    ) -> None:
+        """`counts` is a costly test, which only a point that would win takes."""
         beyond = largest((point - start) @ outward for start, outward in self._sides)
         spread = where(self._index == 1, norm(cross(point - self._start, self._normal)), beyond) - 1e-3 * self.size
         lifted = maximum(gap - self._deepest, 0.0) / (3e-3 * self.size)  # points that bear load come first
         tie_break = point @ self._slope
         score = where(self._index == 0, tie_break - gap, (spread + tie_break) / (1 + lifted))
-        with when(score > self._best.get()):
+        with when(score > self._best.get()), when(counts()):
             self._best.set(score)
             self._keep(point, gap, kind, *guides)
 
@@ -156,14 +167,19 @@ class _Choice:
         plan.contact_points[self._slot] = self._index + 1
 
 
-def _offer_vertices(choice: _Choice, face: _Patch, other: _Patch, toward: Array, kind: Kind) -> None:
+def _offer_vertices(choice: _Choice, face: _Patch, span: Scalar, other: _Patch, toward: Array, kind: Kind) -> None:
     facing = face.normal @ toward
     with when((face.corners != 1) & (facing > 0.1)):
-        for vertex in other.vertices():
-            gap = (vertex - face.anchor) @ face.normal / facing
-            with when(gap < choice.reach), when(face.covers(vertex, toward, choice.size)):
-                point = vertex if kind == Kind.FIRST_FACE else vertex - toward * gap
-                choice.offer(point, gap, kind, face.normal, face.normal)
+        slope, height = face.normal @ other.axes / facing, (other.center - face.anchor) @ face.normal / facing
+        for index in other.vertices():
+            gap = height + other.local_point(index) @ slope
+            with when(gap < choice.reach):
+                vertex = other.point(index)
+                under = vertex - toward * gap
+                with when(face.is_plane | ((under - face.anchor) @ (under - face.anchor) < span * span)):
+                    covered = partial(face.covers, vertex, toward, choice.size)
+                    point = vertex if kind == Kind.FIRST_FACE else under
+                    choice.offer(point, gap, kind, face.normal, face.normal, counts=covered)
 
 
 def _offer_crossings(choice: _Choice, a: _Patch, b: _Patch, normal: Array) -> None:

@@ -86,7 +86,7 @@ def _share_range(env: Env, index: Scalar) -> None:
 
 
 def apply(env: Env, system: System, with_hessian: bool) -> None:
-    for index in loop(env.count("drives")):
+    for index in moments.acting(env, system, "drives"):
         drive, total, damping = env.record("drives", index), Variable(0.0), Variable(0.0)
         change = moments.speed_change(env, system.change, drive.row)
         for actuator in loop(drive.first, drive.first + drive.count):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from pliant._trace import Scalar, Variable, loop
+from pliant._trace import Scalar, Variable, loop, when
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid.joint_forces import System
 
@@ -34,6 +34,14 @@ def speed_change(env: Env, of_dof: Callable[[Scalar], Scalar], row: Scalar) -> S
     for dof in dofs(env, row):
         change.add(env.scratch.moment[row, dof] * of_dof(dof))
     return change.get()
+
+
+def acting(env: Env, system: System, kind: str) -> Iterator[Scalar]:
+    """A run-time loop over this lane's share of the "restraints" or "drives" whose rows move the system's dofs."""
+    for index in system.terms(env.count(kind)):
+        row = env.record("rows", env.record(kind, index).row)
+        with when(row.entries > 0), when(system.has(env.constants.array("row_dofs")[row.entry])):
+            yield index
 
 
 def pull(env: Env, system: System, row: Scalar, force: Scalar, damping: Scalar, with_hessian: bool) -> None:

@@ -5,7 +5,7 @@ They are those of a joint (`joint_forces`), with the row's length for its positi
 
 from collections.abc import Callable
 
-from pliant._trace import Scalar, loop
+from pliant._trace import Scalar
 from pliant._trace.maths import clamp, maximum, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid.joint_forces import RECOVERY, RIGIDITY, System, clamped
@@ -32,7 +32,7 @@ def prepare(env: Env, index: Scalar) -> None:
 
 
 def apply(env: Env, system: System, with_hessian: bool) -> None:
-    for index in loop(env.count("restraints")):
+    for index in moments.acting(env, system, "restraints"):
         row = env.record("restraints", index).row
         moments.pull(env, system, row, *force_and_damping(env, index, system.change), with_hessian)
 

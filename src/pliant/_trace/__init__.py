@@ -5,7 +5,19 @@ Physics is written once, on symbolic scalars held in NumPy object arrays. Runnin
 then goes to Taichi's compiler (`kernel`), to NumPy (`interpreter`) or to text (`printer`).
 """
 
-from pliant._trace.control import Variable, barrier, frozen, loop, parallel, reconverge, repeat, stop_if, teams, when
+from pliant._trace.control import (
+    Variable,
+    barrier,
+    frozen,
+    loop,
+    of_lane,
+    parallel,
+    reconverge,
+    repeat,
+    stop_if,
+    teams,
+    when,
+)
 from pliant._trace.derivatives import derivative
 from pliant._trace.kernel import Kernel
 from pliant._trace.memory import Memory, shared_memory
@@ -28,6 +40,7 @@ __all__ = [
     "derivative",
     "frozen",
     "loop",
+    "of_lane",
     "parallel",
     "reconverge",
     "repeat",

@@ -63,14 +63,17 @@ def stop_if(condition: Scalar) -> None:
     record("stop_if", (convert(condition, "bool"),))
 
 
-def teams(count: int, lanes: int = 1) -> Iterator[tuple[Scalar, Scalar]]:
+def teams(count: int, lanes: int = 1, together: int = 1) -> Iterator[tuple[Scalar, Scalar]]:
     """A top-level parallel loop that yields (team, lane). A team is a GPU thread block, or a CPU task of one lane.
 
-    The bounds are constants, because a run-time bound costs a second launch.
+    The bounds are constants, because a run-time bound costs a second launch. Teams of one warp may be several
+    `together` in a block, and then take no `barrier`. Team t is number t // (count / together) in its block.
     """
-    with nested("teams", (0, count * lanes), lanes) as index:
+    with nested("teams", (0, count * lanes), lanes * together) as index:
+        team = index // lanes
+        team = team % together * (count // together) + team // together  # so that a few teams still use every block
         # A value shared by a shuffle is known to be the same across the warp, and so is all that follows from it.
-        yield record("of_first_lane", (index // lanes,), "int") if lanes > 1 else index, index % lanes
+        yield of_lane(team, 0) if lanes > 1 else index, index % lanes
 
 
 def parallel(count: Scalar, team_count: int, lanes: int = 1) -> Iterator[Scalar]:
@@ -98,6 +101,11 @@ def barrier() -> Scalar:
 def reconverge() -> None:
     """Waits for every lane of a GPU warp. Lanes that part in a loop with an atomic would go on one group at a time."""
     record("reconverge", ())
+
+
+def of_lane(x: Scalar, lane: Scalar) -> Scalar:
+    """The integer that another lane of this GPU warp has, counted within the warp. Every lane of it must come here."""
+    return record("of_lane", (widened(x, "int", "what lanes exchange"), lane), "int")
 
 
 class Variable:

@@ -164,7 +164,7 @@ class Emitter:
         function, arguments = {
             "barrier": ("block_barrier_or_i32", [zero]),
             "reconverge": ("warp_barrier", [whole_warp]),
-            "of_first_lane": ("cuda_shfl_sync_i32", [whole_warp, *args, zero, self._operand(31)]),
+            "of_lane": ("cuda_shfl_sync_i32", [whole_warp, *args, self._operand(31)]),
         }[op]
         return core.insert_internal_func_call(getattr(core.InternalOp, function), self._group(*arguments))
 
@@ -179,7 +179,7 @@ class Emitter:
         elif op == "shared":
             array = builder.expr_alloca_shared_array([statement.detail], self.types[kind], self.where)
             self.expressions[statement] = self._checked(array)
-        elif op in ("barrier", "reconverge", "of_first_lane"):
+        elif op in ("barrier", "reconverge", "of_lane"):
             self.expressions[statement] = self._named(self._among_lanes(op, args))
         elif op == "side_by_side":
             self.expressions[statement] = parts = [self._named(x) for x in args]

@@ -1,6 +1,6 @@
 """Runs a trace in NumPy, without compiling it: slowly, but checking every index.
 
-Teams run one after another. The lanes of a team run in step, as one masked array, so it runs a GPU's kernels too.
+Teams run one after another. The lanes of a GPU's block run in step, as one masked array, so it runs a GPU's kernels too.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,6 +14,7 @@ from pliant._trace.statements import MEMORY_WRITES, Block, Statement
 from pliant._trace.trace import Argument, Trace, trace
 from pliant._trace.values import Value, kind_of
 
+_WARP = 32  # lanes
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "abs", "sqrt", "exp", "log", "sin", "cos", "floor", "mod")},
     **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "quotient": np.floor_divide},
@@ -21,7 +22,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "shl": np.left_shift, "shr": np.right_shift},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal},
-    **dict.fromkeys(("get", "cast", "constant", "varying", "first_order", "of_first_lane"), lambda x, *_: x),
+    **dict.fromkeys(("get", "cast", "constant", "varying", "first_order"), lambda x, *_: x),
     **dict.fromkeys(("variable", "tangent", "barrier", "reconverge"), lambda *_: 0),
 }
 
@@ -104,6 +105,11 @@ class Interpreter:
             raise TraceError("`//` and `%` take no negative number, and no divisor of 0.", statement.line)
         if op == "barrier" and not active.all():
             raise TraceError("Only some lanes of the team reach this barrier, so a GPU would hang.", statement.line)
+        if op in ("reconverge", "of_lane") and len(active) >= _WARP and np.ptp(active.reshape(-1, _WARP) * 1, 1).any():
+            raise TraceError("Only some lanes of a warp reach this, so a GPU would hang.", statement.line)
+        if op == "of_lane":
+            sources = np.arange(len(active)) // _WARP * _WARP + args[1] % _WARP
+            return np.broadcast_to(args[0], active.shape)[sources]
         result: np.ndarray = np.asarray(_FUNCTIONS[op](*args)).astype(dtype)
         broken = active & ~np.isfinite(result)
         if broken.any() and (broken & np.isfinite(np.broadcast_arrays(*args)).all(0)).any():

@@ -43,8 +43,12 @@ class Table:
 
     def row(self, index: Scalar) -> "Table":
         """A view of one row."""
+        return Table(self.after(index).memory, self._shape[1:], self._stride)
+
+    def after(self, index: Scalar) -> "Table":
+        """A view of the rows from `index` on."""
         first = self._places((index, *[0] * (len(self._shape) - 1)))[()]
-        return Table(self.memory.at(first), self._shape[1:], self._stride)
+        return Table(self.memory.at(first), self._shape, self._stride, self._row)
 
     def but(self, **changes: Any) -> "Table":
         """With other attributes of its `Memory`."""

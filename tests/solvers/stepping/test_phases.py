@@ -12,8 +12,9 @@ from pliant._trace import Kernel, TraceError, backward, parallel
 from pliant._trace.interpreter import interpret
 from pliant._trace.maths import constant, maximum, minimum, where
 from pliant._trace.trace import trace
-from pliant.solvers.model.phases import Access, Loop, ParticlePhase, Phase, Reduction, Solve
+from pliant.solvers.model.phases import Access, Loop, ParticlePhase, Phase, Reduction, Solve, WarpPhase
 from pliant.solvers.particles.soft_body import SoftBody
+from pliant.solvers.runtime.warp import ALONE
 from pliant.solvers.stepping import kernels, passes, schedule, stages
 from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.schedule import Schedule
@@ -35,7 +36,7 @@ def conjugate_gradients(features):
             x(env)[i] = 0.0
 
         def descend(env, i):
-            s, step = env.scratch, env.scratch.link_mass_unit[()] / maximum(env.scratch.grips_unsettled[()], 1e-30)
+            s, step = env.scratch, env.scratch.link_mass_unit[()] / maximum(env.scratch.mass_unit[0], 1e-30)
             x(env)[i] += step * s.direction[i]
             s.impulse[i] -= step * product(env, s.direction, i)
             s.bias[i] = s.link_mass_unit[()]
@@ -48,7 +49,7 @@ def conjugate_gradients(features):
             return env.scratch.direction[i] * product(env, env.scratch.direction, i)
 
         squares = Reduction(lambda env, i: env.scratch.impulse[i] ** 2, "dofs", into="link_mass_unit")
-        round_ = [Reduction(curvature, "dofs", "grips_unsettled"), Phase(descend, "dofs"), squares, Phase(turn, "dofs")]
+        round_ = [Reduction(curvature, "dofs", "mass_unit"), Phase(descend, "dofs"), squares, Phase(turn, "dofs")]
         return [Phase(begin, "dofs"), squares, Loop(round_, 60, lambda env: env.scratch.link_mass_unit[()] < 1e-12)]
 
     def residual(env, i):
@@ -152,6 +153,8 @@ def trace_as_one(sim, stage):
             phase = step.phase
             if isinstance(phase, Loop):
                 run(replace(env, round=item), passes.without_gradient(phase.phases), item)
+            elif isinstance(phase, WarpPhase):
+                step.trace(lambda: phase.run(env, ALONE))  # noqa: B023
             elif isinstance(phase, ParticlePhase):
                 window = [None] * (phase.access is not Access.NONE)
                 step.trace(lambda: phase.run(env, SoftBody(env, item), item, *window))  # noqa: B023

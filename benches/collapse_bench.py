@@ -1,0 +1,45 @@
+"""Times the collapse: the block of 2,097,152 particles from 0.2 to 0.4 s, while it deforms on the floor.
+
+Prints one JSON line for each material.
+"""
+
+import argparse
+import json
+from typing import Any
+
+from block_bench import scene
+from common import peak_memory_mib, release_memory, require_within, time_steps
+
+import pliant
+
+# The range in which the block's mean height must end [m]. It starts at 0.3, and stands on the floor at 0.273.
+HEIGHTS = {"corotated": (0.25, 0.3), "sand": (0.05, 0.2), "liquid": (0.05, 0.15)}
+_WARMUP = _STEPS = 100
+
+
+def measure(material: str, cells: int = 128, runs: int = 3) -> dict[str, Any]:
+    release_memory()
+    sim = scene(material, cells, substeps=10).build()
+    seconds = time_steps(sim.reset, lambda _: sim.step(), _WARMUP, _STEPS, runs)
+    memory = peak_memory_mib()
+    sim.check()
+    mean, (lowest, highest) = sim["block"].positions[0].double().mean(0).tolist(), HEIGHTS[material]
+    require_within("the block's mean position", mean, (0.495, 0.495, lowest), (0.505, 0.505, highest))
+    facts = {"material": material, "n_particles": sim["block"].n_particles, "schedule": sim.info()["schedule"]}
+    times = {"step_ms": round(seconds * 1e3 / _STEPS, 3), "peak_mem_MiB": round(memory)}
+    return facts | times | {"mean_z": round(mean[2], 5)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--material", choices=HEIGHTS, action="append", help="may repeat; all by default")
+    parser.add_argument("--cells", type=int, default=128, help="a metre; fewer gives a smaller run")
+    parser.add_argument("--device", default="auto")
+    options = parser.parse_args()
+    pliant.init(options.device)
+    for material in options.material or HEIGHTS:
+        print(json.dumps(measure(material, options.cells)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
