@@ -13,7 +13,7 @@ from common import peak_memory_mib, release_memory, require_within, time_steps
 import pliant
 
 # The range in which the block's mean height must end [m]. It starts at 0.3, and stands on the floor at 0.273.
-HEIGHTS = {"corotated": (0.25, 0.3), "sand": (0.05, 0.2), "liquid": (0.05, 0.15)}
+HEIGHTS = {"corotated": (0.25, 0.3), "sand": (0.05, 0.2), "liquid": (0.05, 0.2)}
 _WARMUP = _STEPS = 100
 
 

@@ -22,7 +22,9 @@ import pliant
 
 GO2, ALLEGRO = "go2/go2.urdf", "allegro/allegro_hand_right.urdf"
 _GROUND = {"type": "rigid", "shape": {"type": "plane"}, "fixed": True, "friction": 1.0}
-_FREE_BASE = '<link name="world"/><joint name="float" type="floating"><parent link="world"/><child link="base"/></joint>'
+_FREE_BASE = (
+    '<link name="world"/><joint name="float" type="floating"><parent link="world"/><child link="base"/></joint>'
+)
 _STANCE = {"hip": 0.0, "thigh": 0.8, "calf": -1.5}  # rad
 _LIFT = {"hip": 0.0, "thigh": 0.3, "calf": -0.6}  # rad, at the top of a swing
 _SWING = {"FL": 1, "FR": -1, "RL": -1, "RR": 1}  # diagonal legs swing together

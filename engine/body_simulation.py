@@ -51,7 +51,7 @@ class BodySimulation(Simulation):
         _check_room(self._assembly, self.n_envs)
         _check_resolution(scene)
         model, start = model_of(self._assembly)
-        packing = Packing(model, double=runtime().dtype == torch.float64)
+        packing = Packing(model, double=runtime().dtype == torch.float64, grid=options.grid)
         stepper = Stepper(packing, self.n_envs, options.schedule, options.requires_grad)
         budget = (options.tape_budget or free_bytes() / 2) if options.requires_grad else None
         self._batch = Batch(stepper, start, budget)
@@ -96,6 +96,7 @@ class BodySimulation(Simulation):
             "n_particles": sum(body.capacity for body in model.bodies),
             **({"n_vertices": counts["vertices"]} if model.pieces else {}),
             "grid_nodes": model.world.nodes.tolist() if model.bodies else None,
+            "sparse_grid": features.sparse,
             "velocity_fields": counts["fields"],
             "thin_walls": features.thin_walls,
             "uses_svd": any(law.kind.needs_svd for law in features.laws),

@@ -38,6 +38,7 @@ class Scene(SceneDescription):
         schedule: str = "auto",
         script: bool = True,
         tape_budget: float | None = None,
+        grid: str = "auto",
     ) -> "Simulation":
         """Makes a batch of environments. Kernels compile at the first step.
 
@@ -48,6 +49,7 @@ class Scene(SceneDescription):
             schedule: "auto", "per_environment" or "chunked".
             script: Whether `step` plays the scene's script.
             tape_budget: Bytes that the tape may use. By default, half of the free memory.
+            grid: "dense"; "sparse", which is slower, but has memory only where there is material; or "auto".
         """
         from pliant.engine.simulation import Options
 
@@ -60,6 +62,7 @@ class Scene(SceneDescription):
             schedule=schedule,
             script=script,
             tape_budget=tape_budget,
+            grid=grid,  # type: ignore[arg-type]
         )
         if has_atoms(self.entities):
             from pliant.engine.atoms.atom_simulation import AtomSimulation

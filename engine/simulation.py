@@ -37,6 +37,7 @@ class Options(Spec):
     schedule: str = "auto"
     script: bool = True
     tape_budget: PositiveFloat | None = None
+    grid: Literal["auto", "dense", "sparse"] = "auto"
 
 
 class Simulation(ABC):

@@ -46,13 +46,15 @@ def _push(env: Env, node: Scalar, velocity: Array, velocity_of: Callable[[Scalar
     """
     grid, own = env.grid, env.grid.field(node)
     mass, _, center = grid.read(node)
-    total = Variable(0.0)
+    total, first, end = Variable(0.0), Variable(own), Variable(0)
     for field in loop(env.count("fields")):
         other = grid.storage.shifted(node, field - own)
         with when(grid.has_mass(other)):
             total.add(grid.read(other)[0])
+            first.set(minimum(first.get(), field))
+            end.set(field + 1)
     total_mass, change = total.get(), Variable(zeros(3))
-    for field in loop(env.count("fields")):
+    for field in loop(first.get(), end.get()):
         other = grid.storage.shifted(node, field - own)
         is_partner = (field != own) & ((is_liquid(env, own) != is_liquid(env, field)) == across)
         with when(is_partner & grid.has_mass(other)):

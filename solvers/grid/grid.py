@@ -56,7 +56,7 @@ class Grid:
 
         def node(steps: Steps) -> Scalar:
             is_beyond = (across >> (9 * steps[0] + 3 * steps[1] + steps[2])) & 1
-            return self.storage.shifted(nodes(steps), is_beyond * self._env.count("fields"))
+            return nodes(steps) + is_beyond * self.storage.side_stride(self._env.count("fields"))
 
         return node
 

@@ -1,4 +1,4 @@
-"""Where a node lives. Nothing else knows how nodes are numbered, so another storage can take this one's place."""
+"""Where a node lives. Nothing else knows how nodes are numbered, so `pages` can take the dense grid's place."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -11,19 +11,20 @@ from pliant.solvers.grid.stencil import Steps
 class Storage(Protocol):
     """Gives a number to each cell of each layer. A cell is three indices, and a layer is one copy of the grid."""
 
-    def __init__(self, extent: Callable[[], Array]) -> None:
-        """`extent` gives the nodes along each axis: plain integers on the host, and traced ones in a kernel."""
-
     def capacity(self, layers: Scalar) -> Scalar:
         """All numbers are below this."""
 
-    def node(self, layer: Scalar, cell: Array) -> Scalar: ...
+    def node(self, layer: Scalar, cell: Array) -> Scalar:
+        """Without a liquid, the layer is a velocity field's first."""
 
     def around(self, layer: Scalar, cell: Array) -> Callable[[Steps], Scalar]:
         """The nodes up to two steps on from a cell."""
 
     def shifted(self, node: Scalar, layers: Scalar) -> Scalar:
-        """The node of the same cell, so many layers on."""
+        """The node of the same cell, so many layers on. Without a liquid, that is on the same side of thin walls."""
+
+    def side_stride(self, fields: Scalar) -> Scalar:
+        """From a node to its copy beyond thin walls."""
 
     def layer(self, node: Scalar) -> Scalar: ...
 
@@ -31,7 +32,7 @@ class Storage(Protocol):
 
 
 class DenseStorage:
-    """Every node of the domain, numbered through layers, then x, y and z."""
+    """Every node of the domain, numbered through layers, then x, y and z. `extent` counts them along each."""
 
     def __init__(self, extent: Callable[[], Array]) -> None:
         self._extent = extent
@@ -49,6 +50,9 @@ class DenseStorage:
 
     def shifted(self, node: Scalar, layers: Scalar) -> Scalar:
         return node + layers * self.capacity(1)
+
+    def side_stride(self, fields: Scalar) -> Scalar:
+        return self.capacity(fields)
 
     def layer(self, node: Scalar) -> Scalar:
         return node // self.capacity(1)

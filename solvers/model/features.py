@@ -10,6 +10,7 @@ from pliant.solvers.model.records import BY_SHAPE, Form, Joint, Surface
 from pliant.solvers.model.row_records import Dynamics, Measure, Wrap
 
 _MOST_UNROLLED = 12  # dofs; a system this small fits in registers
+_SPARSE_FROM = 2**18, 32  # nodes of a dense grid with all its layers: in all, and for each particle
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Features:
             is 0 for larger ones, and with any free body, so that one more of those compiles nothing.
         movable: Whether forces move some link.
         several_fields: Whether soft bodies meet each other, each in a velocity field of its own.
+        sparse: Whether the grid is in pages, as a dense one would be large and mostly empty.
         actuated, pushed: Whether the files' actuators, and external forces, are in use. Nearly every robot has the
             first, and every link may take the second, so both are false until a simulation asks for them.
         thin_walls: Whether any shape is one as the scene gives it, or has since been scaled to one.
@@ -46,6 +48,7 @@ class Features:
     thin_walls: bool
     laws: tuple[Law, ...]
     several_fields: bool
+    sparse: bool
     emitters: bool
     muscles: bool
     variants: bool
@@ -72,6 +75,8 @@ class Features:
         actuators = model.actuators if movable and (actuated or any(a.on for a in model.actuators)) else []
         restraints = movable and bool(model.restraints)
         rows, spans = (model.rows, model.spans) if actuators or restraints else ([], [])
+        thin_walls = thin or any(shape.thin_scales[0] < 1 < shape.thin_scales[1] for shape in model.shapes)
+        nodes = model.world.nodes.astype(object).prod() * len({body.field for body in model.bodies}) * (1 + thin_walls)
         return cls(
             double=double,
             automatic_substeps=not model.world.substeps,
@@ -86,9 +91,10 @@ class Features:
             cylinders=any(hull.form == Form.CYLINDER for hull in model.hulls),
             forms=frozenset(Form(shape.form) for shape in model.shapes),
             surfaces=frozenset(Surface(shape.surface) for shape in model.shapes),
-            thin_walls=thin or any(shape.thin_scales[0] < 1 < shape.thin_scales[1] for shape in model.shapes),
+            thin_walls=thin_walls,
             laws=tuple(model.laws),
             several_fields=any(body.field for body in model.bodies),
+            sparse=nodes > max(_SPARSE_FROM[0], _SPARSE_FROM[1] * model.likely_particles),
             emitters=bool(model.emitters),
             muscles=bool(model.muscles),
             variants=bool(model.variants),
@@ -145,6 +151,11 @@ class Features:
     def sides(self) -> int:
         """The layers of the grid that each velocity field has."""
         return 2 if self.thin_walls else 1
+
+    @property
+    def pages_by_field(self) -> bool:
+        """Whether each velocity field has its own pages of a sparse grid."""
+        return self.several_fields and not self.liquids
 
     @property
     def obstacles(self) -> bool:

@@ -12,23 +12,31 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.groups import group_arrays
 from pliant.solvers.model.layout import Placement, padded
 from pliant.solvers.model.model import Model
-from pliant.solvers.model.records import CHUNK, RECORDS, TILE
+from pliant.solvers.model.records import BLOCK, CHUNK, RECORDS, TILE
 from pliant.solvers.model.tables import ARRAYS, MODEL_COLUMNS, layouts, particle_layout
 
 
 class Packing:
     """`state`, `settings`, `scratch`, `plan` and `notes` place the layouts of `tables`."""
 
-    def __init__(self, model: Model, double: bool) -> None:
-        self.lay_out(model, Features.of(model, double))
+    def __init__(self, model: Model, double: bool, grid: str = "auto") -> None:
+        self.pages = _likely_pages(model)  # in the pool of a sparse grid
+        features = Features.of(model, double)
+        self.lay_out(
+            model, features if grid == "auto" else replace(features, sparse=features.soft and grid == "sparse")
+        )
 
     def lay_out(self, model: Model, features: Features) -> None:
         """The features that a simulation may gain as it runs move nothing in the state, the settings or scratch."""
         self.features = features
         self._layouts, self._arrays = layouts(features), _arrays(model, features)
         self.counts = counts = _counts(model, self._arrays)
-        self.layers = counts["fields"] * features.sides
-        counts["dirty_capacity"] = min(model.world.nodes.astype(object).prod() * self.layers, 27 * model.particle_slots)
+        extent = model.world.nodes.astype(object)  # Python's integers, which cannot overflow
+        owners = counts["fields"] if features.sparse and features.pages_by_field else 1
+        counts["blocks"], counts["pages"] = (-(-extent // BLOCK)).prod() * owners * features.sparse, self.pages
+        room = self.pages * BLOCK**3 if features.sparse else extent.prod()
+        self.nodes = room * (counts["fields"] // owners) * features.sides  # that a grid has memory for
+        counts["dirty_capacity"] = min(self.nodes, 27 * model.particle_slots)
         counts["cell_capacity"] = padded(min(counts["dirty_capacity"], _liquid_cells(model)) + 1)
         self.state, self.settings, self.scratch, self.plan, self.notes = (
             Placement(getattr(self._layouts, name), counts)
@@ -113,6 +121,11 @@ def _cloth_counts(model: Model) -> dict[str, int]:
     counts = dict.fromkeys(CLOTH_COUNTS, 0) | model.cloth.counts
     contacts = 1024 + 20 * counts["vertices"] + 2 * model.particle_slots if model.pieces else 0
     return counts | {"cloth_contacts": contacts, "cloth_touches": 4 * contacts}
+
+
+def _likely_pages(model: Model) -> int:
+    """Enough for compact bodies."""
+    return 2 + 32 * len(model.bodies) + int(model.likely_particles) // 64
 
 
 def _liquid_cells(model: Model) -> int:

@@ -18,6 +18,7 @@ DIRECTION_CELLS = 4  # along an edge of the cube that sorts directions, for a hu
 TILE = 32  # particles whose values interleave in memory; each body starts a new tile
 CHUNK = 512  # particles of one body that a team handles together
 GRID_MARGIN = 1  # nodes below the domain's origin
+BLOCK = 4  # nodes along an edge of the cubes that a sparse grid is made of
 MAX_BIRTHS = 4096  # particles from one emitter in one substep
 MAX_SUBSTEPS = 10_000
 PIECE_PARAMETERS = 7  # of a fabric, which has more than a rod

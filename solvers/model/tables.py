@@ -33,6 +33,8 @@ COUNTS = (
     "chunks",
     "particle_slots",
     "dirty_capacity",
+    "blocks",  # of a sparse grid, for each field that has its own pages
+    "pages",
     "cell_capacity",  # of a liquid's cells
     "body_bits",  # that it takes to name a body
     "shape_bits",
@@ -136,6 +138,7 @@ _PLAN: dict[str, Shape] = {
     "substeps": (),
     "stiff_substeps": (),
     "stragglers": (),  # particles that missed their window in this step, summed over its substeps
+    "pages_needed": (),  # by a sparse grid, in any substep so far
     "found": (),
     "found_pair": ("contacts",),  # in the order of arrival; the rest is in the order of the pairs
     "found_facets": ("contacts", 2),
@@ -227,6 +230,8 @@ _NOTES: dict[str, Shape] = {
     "across": ("particle_slots",),  # a bit for each node of its stencil that lies beyond a thin wall
     "chunk_box": ("chunks", 2, 3),
 }
+# Only a sparse grid has these. See `grid.pages`.
+_SPARSE_NOTES: dict[str, Shape] = {"pages_used": (), "block_of_page": ("pages",), "page_of_block": ("blocks",)}
 
 
 @dataclass(frozen=True)
@@ -258,6 +263,7 @@ def layouts(features: Features) -> Layouts:
     settings["links.external"] = ("loads", 6)
     needed = {"across": features.thin_walls, "touch_count": features.solids, "touches": features.solids}
     notes = {name: shape for name, shape in _NOTES.items() if needed.get(name, True)}
+    notes |= _SPARSE_NOTES if features.sparse else {}
     scratch, plan = (_SCRATCH | _LIQUID_SCRATCH, _LIQUID_PLAN | _PLAN) if features.liquids else (_SCRATCH, _PLAN)
     state = _STATE | ({"loop_time": ()} if features.loops else {})  # within a step: see `rigid.rows.loops`
     state |= _INERTIAL_STATE if features.inertial else {}

@@ -7,6 +7,8 @@ from pliant._trace import Memory, Scalar
 from pliant.solvers.cloth.memory import Cloth
 from pliant.solvers.grid.grid import Grid
 from pliant.solvers.grid.link_sums import LinkSums
+from pliant.solvers.grid.pages import PagedStorage
+from pliant.solvers.grid.storage import DenseStorage
 from pliant.solvers.liquid.cells import INTEGERS, REALS, Cells
 from pliant.solvers.liquid.sums import Sums
 from pliant.solvers.model.cloth_tables import cloth_layouts
@@ -84,22 +86,14 @@ class Binding:
 
     def _grid(self, env: Env, index: Scalar, number: Scalar) -> Grid:
         features, schedule, sizes = self._program.features, self._program.schedule, self.constants
-        storage, encoding, atomic = (
-            schedule.storage(lambda: env.world.nodes),
-            schedule.encoding(features),
-            schedule.concurrent,
-        )
-        nodes = storage.capacity(sizes["fields"] * features.sides)
-        values, marks, notes = (
-            self._row(f"grid_{name}", number, size).but(atomic=atomic)
-            for name, size in (
-                ("values", nodes * encoding.channels),
-                ("marks", nodes * encoding.marks),
-                ("notes", sizes["notes.size"]),
-            )
-        )
-        integers = self._row("link_sums", index, sizes["links"] * LINK_SUMS) if encoding.fixed_point else None
+        encoding, atomic = schedule.encoding(features), schedule.concurrent
+        notes = self._row("grid_notes", number, sizes["notes.size"]).but(atomic=atomic)
         tables = Tables(layouts(features).notes, notes, sizes)
+        storage = PagedStorage(env, tables) if features.sparse else DenseStorage(lambda: env.world.nodes)
+        nodes = storage.capacity(sizes["fields"] * features.sides)
+        values = self._row("grid_values", number, nodes * encoding.channels).but(atomic=atomic)
+        marks = self._row("grid_marks", number, nodes * encoding.marks).but(atomic=atomic)
+        integers = self._row("link_sums", index, sizes["links"] * LINK_SUMS) if encoding.fixed_point else None
         return Grid(env, storage, encoding, values, marks, tables, LinkSums(env, integers, atomic))
 
     def _cells(self, env: Env, number: Scalar) -> Cells:

@@ -28,4 +28,5 @@ def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
             if used + (needed := sum(lengths.get(group, 0) for group in wanted)) > room:
                 break
             groups, used = groups | wanted, used + needed
-    return replace(schedule, fast_groups=frozenset(groups), fast_size=room if groups else 0)
+    size = room // 2 if not features.deformable and used <= room // 2 else room  # the rest then serves as a cache
+    return replace(schedule, fast_groups=frozenset(groups), fast_size=size if groups else 0)

@@ -7,7 +7,6 @@ import torch
 
 from pliant._errors import InputError, suggest
 from pliant.solvers.grid.encoding import Encoding
-from pliant.solvers.grid.storage import DenseStorage, Storage
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import GPU_LANES
@@ -17,10 +16,11 @@ from pliant.solvers.runtime.warp import WARP
 NAMES = ("auto", "per_environment", "chunked")
 _CPU_SPLIT_FROM = 16_384  # particles; the batch's size must not matter, or results would depend on it
 _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes as long as launching one
-# Without soft material a team is one warp. Taichi fits two blocks on a multiprocessor, by capping their registers.
-_RIGID_TOGETHER, _RIGID_TEAMS = 8, 16  # in a block; on a multiprocessor
+# Without soft material a team is one warp. With more in a block, Taichi caps their registers and values spill.
+_RIGID_TOGETHER, _RIGID_TEAMS = 4, 16  # in a block; on a multiprocessor
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
-_LAUNCH_IN_CHUNKS = 8  # a substep's launches cost about as much as one team's work on this many chunks
+# A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
+_LAUNCH_IN_CHUNKS, _WITH_WAITING = 5, 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,6 @@ class Schedule:
     fast_groups: frozenset[str] = frozenset()
     fast_size: int = 0
     together: int = 1
-    storage: type[Storage] = DenseStorage
 
     @property
     def name(self) -> str:
@@ -80,7 +79,7 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if name not in NAMES:
         raise InputError(f"Unknown schedule {name!r}. {suggest(name, NAMES)}")
     on_gpu, chunks = runtime().on_gpu, packing.counts["chunks"]
-    chunked = name == "chunked" if name != "auto" else _chunks_pay(chunks, packing.model.likely_particles, n_envs)
+    chunked = name == "chunked" if name != "auto" else _chunks_pay(packing, n_envs)
     is_sorted = (on_gpu or chunked) and chunks > packing.counts["bodies"]
     wide = chunked and packing.features.liquids
     if not on_gpu:
@@ -97,12 +96,13 @@ def for_gradients(features: Features) -> Schedule:
     return Schedule(False, False, runtime().threads, 1, adjoint=True)
 
 
-def _chunks_pay(chunks: int, particles: float, n_envs: int) -> bool:
+def _chunks_pay(packing: Packing, n_envs: int) -> bool:
     if not runtime().on_gpu:
-        return particles >= _CPU_SPLIT_FROM
-    teams = 2 * _multiprocessors()
+        return packing.model.likely_particles >= _CPU_SPLIT_FROM
+    teams, chunks = 2 * _multiprocessors(), packing.counts["chunks"]
+    launches = _WITH_WAITING if packing.features.automatic_substeps else _LAUNCH_IN_CHUNKS
     queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
-    return n_envs < 2 * teams and max(_LAUNCH_IN_CHUNKS, shared) < queued
+    return n_envs < 2 * teams and max(launches, shared) < queued
 
 
 def _multiprocessors() -> int:

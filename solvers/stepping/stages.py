@@ -6,6 +6,7 @@ from pliant._trace import Scalar
 from pliant._trace.maths import maximum
 from pliant.solvers.cloth import stage as cloth
 from pliant.solvers.coupling import particles, shapes
+from pliant.solvers.grid import pages
 from pliant.solvers.liquid import stage as liquid
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
@@ -75,6 +76,7 @@ def substep(features: Features) -> Stage:
         *only_if(nozzles, Phase(emitters.choose_slots, "emitters", differentiable=False, waits=False)),
         *only_if(links, Phase(lambda env, item: env.grid.link_sums.clear(item), _link_sum_count, waits=False)),
         *placing,
+        *only_if(features.sparse, ParticlePhase(pages.reserve, differentiable=False)),
         P2G,
         *cloth.search(features),
         *only_if(features.liquids, *liquid.assemble()),
@@ -104,7 +106,8 @@ def until_g2p(stage: Stage) -> Stage:
 
 def grid_reset(features: Features) -> Stage:
     nodes = Phase(grid_update.reset, dirty_count, many=True, differentiable=False, waits=False)
-    return [*only_if(features.soft, nodes), *only_if(features.liquids, liquid.FORGET)]
+    release = only_if(features.sparse, Phase(pages.release, pages.used, many=True, differentiable=False))
+    return [*only_if(features.soft, nodes), *only_if(features.liquids, liquid.FORGET), *release]
 
 
 def closing(features: Features) -> Stage:
@@ -128,6 +131,8 @@ def _link_sum_count(env: Env) -> Scalar:
 
 def _forget_lists(env: Env, _: Scalar) -> None:
     env.grid.dirty.forget()
+    if env.features.sparse:
+        env.grid.storage.forget()
     if env.features.liquids:
         env.plan.cells[()] = 0
 

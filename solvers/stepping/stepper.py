@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pliant._errors import InputError
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Placement
 from pliant.solvers.model.packing import Packing
@@ -41,14 +42,17 @@ class Stepper:
         )
         if wanted == (old.actuated, old.pushed, old.thin_walls):
             return
-        if (new := Features.of(self.packing.model, old.double, *wanted)) != old:
-            substeps = self.planned("substeps")
-            self.packing.lay_out(self.packing.model, new)
-            self.tensors, self.all_tensors = {}, {}  # frees the grid before another is made
-            self._prepare()
-            self.planned("substeps").copy_(substeps)
+        if (new := replace(Features.of(self.packing.model, old.double, *wanted), sparse=old.sparse)) != old:
+            self._lay_out(new)
 
-    def _prepare(self) -> None:
+    def _lay_out(self, features: Features, is_checked: bool = True) -> None:
+        substeps = self.planned("substeps")
+        self.packing.lay_out(self.packing.model, features)
+        self.tensors, self.all_tensors = {}, {}  # frees the grid before another is made
+        self._prepare(is_checked)
+        self.planned("substeps").copy_(substeps)
+
+    def _prepare(self, is_checked: bool = True) -> None:
         packing, n_envs, requires_grad = self.packing, self.n_envs, self._requires_grad
         device, dtype, features = runtime().device, runtime().dtype, packing.features
         self.schedule = schedule.choose(self._schedule_name, packing, n_envs)
@@ -60,7 +64,8 @@ class Stepper:
         needs = workspace.sizes(forward, packing, n_envs)
         adjoint_needs = workspace.sizes(adjoint, packing, n_envs) if requires_grad else {}
         states = {"state": (n_envs * packing.state_size, dtype)}
-        workspace.check_fits(needs | states | {f"gradient_{name}": need for name, need in adjoint_needs.items()})
+        if is_checked:
+            workspace.check_fits(needs | states | {f"gradient_{name}": need for name, need in adjoint_needs.items()})
 
         integers, reals = packing.constants(Placement(forward.fast_layout, packing.counts).sizes)
         self.tensors = workspace.allocate(needs)
@@ -78,12 +83,39 @@ class Stepper:
 
     def step(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         """Advances `state` in place."""
+        (self._advance_with_enough_pages if self.packing.features.sparse else self._advance)(state, settings)
+        if self._sorter:
+            self._sorter.after_step(state, self.planned("stragglers"), self.planned("substeps"))
+
+    def _advance(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         if self.schedule.chunked:
             self._in_stages(state, settings, lambda: None)
         else:
             self._launch("advance", state=state, settings=settings, opens=1, first=0, last=MAX_SUBSTEPS, closes=1)
-        if self._sorter:
-            self._sorter.after_step(state, self.planned("stragglers"), self.planned("substeps"))
+
+    def _advance_with_enough_pages(self, state: torch.Tensor, settings: torch.Tensor) -> None:
+        """A step for which a sparse grid's pool was too small is taken again. So this waits for the device."""
+        start = state.clone()
+        while True:
+            try:
+                self._advance(state, settings)
+                if (needed := int(self.planned("pages_needed").max())) <= self.packing.pages:
+                    return
+            except KeyboardInterrupt:
+                state.copy_(start)
+                self._resize_pool(self.packing.pages)
+                raise
+            state.copy_(start)
+            before = self.packing.pages
+            try:
+                self._resize_pool(needed * 3 // 2)
+            except InputError:
+                self._resize_pool(before, is_checked=False)
+                raise
+
+    def _resize_pool(self, pages: int, is_checked: bool = True) -> None:
+        self.packing.pages = pages
+        self._lay_out(self.packing.features, is_checked)
 
     def forget_order(self) -> None:
         """Call when emitters' particle counts may have gone down."""

@@ -136,7 +136,7 @@ def _reduce(env: Env, team: Team, phase: Reduction) -> None:
             running.set(combine(running.get(), term(item)))
         return running.get()
 
-    term = partial(phase.term, env)
+    term: Callable[[Scalar], Scalar] = partial(phase.term, env)
     if phase.wide and team.lanes > lanes:
         share = Variable(0.0)
         for item in team.each(count):

@@ -23,8 +23,7 @@ def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
     """The length and type of each tensor. A forward schedule has no gradient buffer, and one frame of the grid."""
     features, schedule, real = program.features, program.schedule, runtime().dtype
     encoding, grids = schedule.encoding(features), schedule.grids(n_envs) * features.soft
-    extent = packing.model.world.nodes.astype(object)  # Python's integers, which cannot overflow
-    nodes = grids * schedule.storage(lambda: extent).capacity(packing.layers)
+    nodes = grids * packing.nodes
     values, marks, notes = nodes * encoding.channels, nodes * encoding.marks, grids * packing.notes.size
     dtypes = {"real": real, "int": torch.int32, "long": torch.int64}
     summed = dtypes[encoding.kind]

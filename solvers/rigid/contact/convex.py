@@ -6,7 +6,21 @@ from typing import Any
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import TINY, array, clamp, cross, largest, maximum, minimum, norm, sign, to_int, unit, where, zeros
+from pliant._trace.maths import (
+    TINY,
+    array,
+    clamp,
+    cross,
+    largest,
+    maximum,
+    minimum,
+    norm,
+    sign,
+    to_int,
+    unit,
+    where,
+    zeros,
+)
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import DIRECTION_CELLS, UNLIMITED, Form
 from pliant.solvers.rigid.spatial import join
@@ -27,12 +41,14 @@ def box_gap(turn: Array, offset: Array, size_a: Array, size_b: Array) -> Scalar:
     return largest([*along_a, *along_b])
 
 
-def _direction_cell(direction: Array) -> Scalar:
+def direction_cell(direction: Array) -> Scalar:
     """Where a direction leaves a cube whose faces have `DIRECTION_CELLS` squared. See `geometry.hulls.shortlists`."""
     x, y, z = np.abs(direction)
     axis = where(z >= maximum(x, y), 2, where(y >= x, 1, 0))
     along, *across = where(axis == 0, direction, where(axis == 1, np.roll(direction, -1), np.roll(direction, -2)))
-    u, v = clamp(to_int((array(across) / maximum(abs(along), TINY) + 1) * (DIRECTION_CELLS / 2)), 0, DIRECTION_CELLS - 1)
+    u, v = clamp(
+        to_int((array(across) / maximum(abs(along), TINY) + 1) * (DIRECTION_CELLS / 2)), 0, DIRECTION_CELLS - 1
+    )
     return ((2 * axis + where(along > 0, 1, 0)) * DIRECTION_CELLS + u) * DIRECTION_CELLS + v
 
 
@@ -83,7 +99,7 @@ class Convex:
         record, points, local = self.record, self.env.constants.array("hull_points", 3), direction @ self.axes
         candidates = Variable(array([record.first_vertex, record.vertices]))
         with when(record.shortlists >= 0):
-            candidates.set(self.env.constants.array("hull_shortlists", 2)[record.shortlists + _direction_cell(local)])
+            candidates.set(self.env.constants.array("hull_shortlists", 2)[record.shortlists + direction_cell(local)])
         first, count = candidates.get()
         furthest, chosen = Variable(-UNLIMITED), Variable(first)
         for index in loop(first, first + count):

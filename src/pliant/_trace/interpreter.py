@@ -1,6 +1,6 @@
 """Runs a trace in NumPy, without compiling it: slowly, but checking every index.
 
-Teams run one after another. The lanes of a GPU's block run in step, as one masked array, so it runs a GPU's kernels too.
+Teams run one after another. The lanes of a GPU's block run in step, as one masked array, so a GPU's kernels run too.
 """
 
 from collections.abc import Callable, Mapping
