@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, when
-from pliant._trace.maths import IDENTITY, array, zeros
+from pliant._trace.maths import IDENTITY, array, exp, floor, log, zeros
 from pliant.solvers.cloth import sheets
 from pliant.solvers.cloth.memory import Field, Piece, packed
 from pliant.solvers.cloth.rods import Segment
@@ -65,6 +65,7 @@ def loosen(env: Env, index: Scalar) -> None:
 def brace(env: Env, index: Scalar) -> None:
     """Where a load comes suddenly, as when a rope snaps taut or paper buckles, the last substep's tension is too low to
     hold an edge, which would spin. Such an edge takes the tension of the present solution in its place.
+    That is rounded to a power of e, so that it has no gradient.
     """
     cloth = env.cloth
 
@@ -76,7 +77,7 @@ def brace(env: Env, index: Scalar) -> None:
             with when((turning @ turning > _MOST_TURNING**2) & (abs(tension) > 2 * held)):
                 env.plan.cloth_unsettled[()] = 1
             with when((turning @ turning > _MOST_TURNING**2) & (abs(tension) > 2 * cloth.work.bracing[index, k])):
-                cloth.work.bracing[index, k] = abs(tension)
+                cloth.work.bracing[index, k] = exp(floor(log(abs(tension)) + 0.7) * 1.0)
 
     _with_element(env, index, check)
 

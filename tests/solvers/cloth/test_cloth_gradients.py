@@ -74,7 +74,8 @@ def test_g8_gradients_to_pins_and_every_parameter_through_contact():
         return weighted(sim["towel"]) + weighted(sim["rope"]) + 0.01 * sim["step"].contact_force()[:, 0]
 
     inputs = FABRIC | {f"rod_{key}": value for key, value in ROD.items()}
-    found = errors(sim, rollout, inputs | {"pull": 0.03, "turn": 2.0, "friction": 0.4, "gravity": 9.81, "push": 0.02})
+    inputs |= {"pull": 0.03, "turn": 2.0, "friction": 0.4, "gravity": 9.81, "push": 0.02}
+    found = errors(sim, rollout, inputs, step=1e-3)  # the solve's tolerance would show in a shorter one
     print("G8", found)
     assert max(found.values()) < 0.02, found
 
