@@ -1,6 +1,7 @@
 """The gradient examples converge (case C7 is one), a policy trains, and a law is added from outside the package."""
 
 import importlib
+import math
 import sys
 from pathlib import Path
 
@@ -75,6 +76,20 @@ def test_a_pour_is_tuned_to_leave_a_set_volume(example):
     first, *_, last = script.search(55.0, 6)
     assert first["volume [mL]"] < script.GOAL / 2
     check("poured [mL]", last["volume [mL]"], script.GOAL, rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_press_test_needs_a_load_cell_to_fix_the_modulus_and_says_so(example, capsys):
+    script, cell = example("fit_press_test"), 0.012
+    data = script.record(0.4 * cell)
+    images, both = (script.fit(own, cell) for own in (script.Recording(data.depth), data))
+    for name, truth in script.TRUTH.items():
+        assert all(abs(math.log(own[name].value / truth)) < own[name].doubt for own in (images, both)), name
+    assert images["youngs_modulus"].doubt > 0.5 and both["youngs_modulus"].doubt < 0.15
+    assert images["yield_stress / youngs_modulus"].doubt < 0.3
+    capsys.readouterr()
+    script.report({name: images[name] for name in ("youngs_modulus", "yield_stress")})
+    assert capsys.readouterr().out.count("NOT FIXED") == 2
 
 
 @pytest.mark.slow
