@@ -115,6 +115,7 @@ def test_the_commands_train_and_play_a_task_from_a_file(tmp_path, device):
         ({"algorithm": "sac"}, "There is no algorithm"),
         ({"settings": {"horizn": 3}}, "Did you mean 'horizon'"),
         ({"settings": {"gamma": 1}}, "settings.gamma: should be less than 1"),
+        ({"settings": {"hidden": [10**6]}}, r"settings.hidden\[0\]: should be .* 4096"),
         ({"options": {"sensor": []}}, "Did you mean 'sensors'"),
         ({"seconds": -1}, "seconds: should be greater than 0"),
         ({"resume": True}, "no checkpoint to resume"),
@@ -123,6 +124,16 @@ def test_the_commands_train_and_play_a_task_from_a_file(tmp_path, device):
 def test_bad_arguments_are_refused_and_write_nothing(arguments, words, tmp_path):
     with pytest.raises(pliant.InputError, match=words):
         training(out=tmp_path / "run", **arguments)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_memory_cannot_hold_is_refused(tmp_path):
+    class Wide(Chase):
+        def observe(self):
+            return super().observe().repeat(1, 10**6)
+
+    with pytest.raises(pliant.InputError, match=r"on 2,000,000 observed numbers needs over [\d.]+ GiB"):
+        training(task=Wide, out=tmp_path / "run", settings={"horizon": 4096})
     assert not list(tmp_path.iterdir())
 
 

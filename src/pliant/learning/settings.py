@@ -1,21 +1,25 @@
 """Each algorithm's settings, with defaults for rewards of about 0 to 1 and episodes of some tens of actions."""
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat
 
 from pliant._schema import Spec
+
+Count = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Settings(Spec):
     model_config = ConfigDict(title="settings")
 
-    horizon: PositiveInt = 12  # actions between updates
+    horizon: Count = 12  # actions between updates
     gamma: float = Field(0.95, gt=0, lt=1)
     lam: float = Field(0.9, ge=0, le=1)
-    hidden: list[PositiveInt] = Field([128, 128], min_length=1)
+    hidden: list[Count] = Field([128, 128], min_length=1, max_length=16)
     noise: float = Field(0.5, gt=0, le=2)  # the actions' first standard deviation
     learning_rate: PositiveFloat = 2e-3
-    epochs: PositiveInt = 5
-    minibatches: PositiveInt = 4
+    epochs: Count = 5
+    minibatches: Count = 4
 
 
 class PpoSettings(Settings):
@@ -24,6 +28,7 @@ class PpoSettings(Settings):
 
 
 class ShortHorizonSettings(Settings):
+    horizon: Count = 6  # a GPU takes more environments at little cost, but not more actions in a row
     learning_rate: PositiveFloat = 5e-3  # both rates fall to a twentieth over the budget
     critic_learning_rate: PositiveFloat = 2e-3
     max_gradient: PositiveFloat = 0.5

@@ -38,7 +38,7 @@ class Critics(nn.Module):
 
 
 class ShortHorizon(Learner):
-    uses_gradients, usual_envs = True, {"cpu": 8, "cuda": 32}
+    uses_gradients, usual_envs = True, {"cpu": 8, "cuda": 64}
 
     def _prepare(self, task: Task, noise: nn.Module, n_critics: int, optimiser: type[torch.optim.Adam]) -> None:
         settings = self.settings

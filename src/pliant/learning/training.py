@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,12 @@ from pliant.learning.learner import Learner
 from pliant.learning.policy import flat
 from pliant.learning.ppo import Ppo
 from pliant.learning.sapo import Sapo
+from pliant.learning.settings import Settings
 from pliant.learning.shac import Shac
 from pliant.learning.short_horizon import check_differentiable
 from pliant.scenes.tasks.distributed import Shard
 from pliant.scenes.tasks.task import Task
-from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.device import free_bytes, runtime
 
 ALGORITHMS: dict[str, type[Learner]] = {"ppo": Ppo, "shac": Shac, "sapo": Sapo}
 USUAL_SECONDS = 300.0
@@ -96,6 +98,8 @@ class Training:
             raise InputError("A rollout is too small for its minibatches. Raise n_envs or horizon.")
 
         self.task = finding.build(kind, record.options, **share, requires_grad=learner.uses_gradients)
+        n_inputs = flat(self.task.observation()).shape[1]
+        _check_fits(self.task.n_envs, n_inputs, chosen)
         if self._out and self._shard.rank == 0:
             _make_folder(self._out)
         if learner.uses_gradients:
@@ -103,7 +107,7 @@ class Training:
         else:
             self.task.step(torch.zeros(self.task.n_envs, self.task.n_actions))
         torch.manual_seed(record.seed)
-        self._learner = learner(self.task, flat(self.task.observation()).shape[1], chosen, self._shard)
+        self._learner = learner(self.task, n_inputs, chosen, self._shard)
         self.policy, self.curve = self._learner.policy, record.curve
         if resume:
             if record.policy != self.policy.form:
@@ -214,6 +218,16 @@ def _resumed(out: Path | None, asked: Checkpoint, given: _Arguments) -> Checkpoi
         stored.seconds, stored.iterations = given.seconds, given.iterations
     stored.n_envs = given.n_envs or stored.n_envs
     return stored
+
+
+def _check_fits(n_envs: int, n_inputs: int, settings: Settings) -> None:
+    """By the least that any algorithm keeps: a rollout thrice, and two networks with gradients and Adam's moments."""
+    weights = sum(a * b for a, b in pairwise([n_inputs, *settings.hidden]))
+    if (needed := 4 * (3 * n_envs * settings.horizon * n_inputs + 8 * weights)) > (free := free_bytes()):
+        raise InputError(
+            f"Training on {n_inputs:,} observed numbers needs over {needed / 2**30:.1f} GiB, but {free / 2**30:.1f} "
+            "GiB is free. Use fewer environments, a shorter horizon, narrower layers or smaller pictures."
+        )
 
 
 def _make_folder(out: Path) -> None:
