@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from pliant._errors import InputError, SimulationError
+from pliant._errors import InputError
+from pliant.engine.autodiff.finite import GradientWatch
 from pliant.solvers.runtime.autograd import first_order
 from pliant.solvers.stepping.stepper import Stepper
 
@@ -29,6 +30,9 @@ class Tape:
         self._stride = 1
         self._kept = self._essential = 0
         self._recomputed: dict[int, torch.Tensor] = {}
+        self._substeps: dict[int, int] = {}  # by step: the most that an environment took
+        self._unread_substeps: dict[int, torch.Tensor] = {}
+        self._watch = GradientWatch()
         self.peak_bytes = 0
 
     def step(self, state: torch.Tensor, settings: torch.Tensor, edited: bool, substeps: int) -> torch.Tensor:
@@ -50,24 +54,29 @@ class Tape:
         if self._kept - self._essential > 1.5 * self._stride:
             self._thin()
         result: torch.Tensor = _Step.apply(state, settings, self, index)  # type: ignore[no-untyped-call]
+        if self.stepper.packing.features.automatic_substeps:
+            self._unread_substeps[index] = self.stepper.planned("substeps").max()
         return result
 
     def backward(self, index: int, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         state, settings = self._state_at(index), self._records[index].settings
         state_adjoint = gradient.clone(memory_format=torch.contiguous_format)
-        settings_adjoint = self.stepper.step_backward(state, settings, state_adjoint)
+        settings_adjoint = self.stepper.step_backward(state, settings, state_adjoint, self._substeps_of(index))
         broken = ~torch.isfinite(state_adjoint.sum(1) + settings_adjoint.sum(1))
-        if broken.any():
-            self.stepper.clear_adjoints()
-            if len(guilty := (broken & (gradient != 0).any(1)).nonzero()):
-                env = int(guilty[0])
-                step = int(self.stepper.packing.state.view(state, "steps")[env]) + 1
-                raise SimulationError(
-                    f"The gradient is not finite in environment {env} at step {step}. "
-                    "Check the loss, shorten the rollout with sim.detach(), or leave failed environments out."
-                )
-            state_adjoint[broken], settings_adjoint[broken] = 0, 0  # failed environments that the loss ignores
+        self.stepper.clear_adjoints(if_any=broken)
+        for adjoint in state_adjoint, settings_adjoint:  # a failed environment that the loss ignores is no error
+            adjoint.masked_fill_(broken[:, None], 0)
+        self._watch.note(broken & gradient.any(1), self.stepper.packing.state.view(state, "steps"))
+        if index == 0:  # before the gradients of parameters are stored
+            self._watch.catch_up()
         return state_adjoint, settings_adjoint
+
+    def _substeps_of(self, index: int) -> int:
+        """All are read at once, so that the host waits for the device only once."""
+        if unread := self._unread_substeps:
+            self._substeps.update(zip(unread, torch.stack([*unread.values()]).tolist(), strict=True))
+            unread.clear()
+        return self.stepper.packing.model.world.substeps or self._substeps[index]
 
     def _thin(self) -> None:
         self._stride *= 2

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError
+from pliant._trace import Memory, Scalar
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Placement
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
 from pliant.solvers.particles.ordering import Sorter
+from pliant.solvers.runtime import launch
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping import schedule, workspace
 from pliant.solvers.stepping.binding import Program
@@ -122,10 +124,15 @@ class Stepper:
         if self._sorter and self.packing.features.emitters:
             self._sorter.reset()
 
-    def step_backward(self, state: torch.Tensor, settings: torch.Tensor, state_adjoint: torch.Tensor) -> torch.Tensor:
-        """Carries `state_adjoint` back, in place, through the step that began at `state`. Returns the settings'."""
+    def step_backward(
+        self, state: torch.Tensor, settings: torch.Tensor, state_adjoint: torch.Tensor, substeps: int = 0
+    ) -> torch.Tensor:
+        """Carries `state_adjoint` back, in place, through the step that began at `state`. Returns the settings'.
+
+        Given the most `substeps` that an environment took, it need not ask the device.
+        """
         frames, working, settings_adjoint = [state], state.clone(), self._settings_adjoint(settings)
-        self._in_stages(working, settings, lambda: frames.append(working.clone()))
+        self._in_stages(working, settings, lambda: frames.append(working.clone()), substeps)
         adjoints = {"settings": settings, "state_adjoint": state_adjoint, "settings_adjoint": settings_adjoint}
 
         def reverse(name: str, **more: int) -> None:
@@ -140,11 +147,12 @@ class Stepper:
         reverse("opening_adjoint")
         return settings_adjoint.sum(1)
 
-    def clear_adjoints(self) -> None:
-        """Each backward step leaves its buffers at zero, unless it met a NaN."""
+    def clear_adjoints(self, if_any: torch.Tensor) -> None:
+        """Each backward step leaves its buffers at zero, unless it met a NaN. The device reads the flags `if_any`."""
+        wanted = if_any.any().int()
         for name, tensor in self.all_tensors.items():
             if name.endswith("_adjoint"):
-                tensor.zero_()
+                launch.kernel(_clear, tensor.dtype)(values=tensor, count=len(tensor), wanted=wanted)
 
     def read(self, name: str, state: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:
         """A readout: rows of scratch for "kinematics" and "dynamics"; (E, slots × 9) for "stress"."""
@@ -190,7 +198,9 @@ class Stepper:
     def _launch(self, name: str, **arguments: Any) -> None:
         self._forward(name)(n_envs=self.n_envs, **(self.tensors | arguments))
 
-    def _in_stages(self, state: torch.Tensor, settings: torch.Tensor, between: Callable[[], None]) -> None:
+    def _in_stages(
+        self, state: torch.Tensor, settings: torch.Tensor, between: Callable[[], None], substeps: int = 0
+    ) -> None:
         def run(name: str, first: int = 0) -> None:
             if self.schedule.chunked:
                 self._launch(name, state=state, settings=settings, first=first)
@@ -202,12 +212,17 @@ class Stepper:
 
         run("opening")
         between()
-        for index in range(self.packing.model.world.substeps or int(self.planned("substeps").max())):
+        for index in range(substeps or self.packing.model.world.substeps or int(self.planned("substeps").max())):
             run("substep", index)
             between()
         run("closing")
 
 
+def _clear(_: torch.dtype, values: Memory, count: Scalar, wanted: Memory) -> None:
+    for index in launch.each(lambda: count * wanted[0], gpu_teams=256):
+        values[index] = 0.0
+
+
 def _kernel(program: Program, planned: Callable[[str], torch.Tensor], name: str) -> Callable[..., None]:
-    launch = kernel(program, name)
-    return partial(launch, lambda flag: bool(planned(flag).any())) if isinstance(launch, Launches) else launch
+    found = kernel(program, name)
+    return partial(found, lambda flag: bool(planned(flag).any())) if isinstance(found, Launches) else found

@@ -199,8 +199,32 @@ def test_a_non_finite_gradient_names_its_environment_and_step(bouncing):
     modulus, loss = rollout(sim, 7)
     with pytest.raises(pliant.SimulationError, match="environment 2 at step 7"):
         (sim["cube"].positions[2] * torch.inf).sum().backward(retain_graph=True)
+    assert modulus.grad is None
     loss.backward()
     assert modulus.grad.isfinite().all()
+
+
+def test_a_non_finite_gradient_raises_in_a_backward_that_stops_short_of_the_first_step(bouncing):
+    sim = bouncing.build(2, requires_grad=True)
+    rollout(sim, 3)
+    push = torch.zeros(3, device=sim.device, requires_grad=True)
+    sim["cube"].set_velocities(push)
+    sim.step()
+    with pytest.raises(pliant.SimulationError, match="environment 1 at step 4"):
+        torch.autograd.grad((sim["cube"].positions[1] * torch.inf).sum(), push)
+
+
+def test_a_failure_spoils_no_gradient_of_the_steps_before_it(bouncing):
+    def gradient(fails):
+        sim = bouncing.build(2, requires_grad=True, on_failure="flag")
+        modulus, early = rollout(sim, 5)
+        sim["cube"].set_velocities(torch.nan if fails else 0.0, envs=[1])
+        sim.step(2)
+        return torch.autograd.grad(early + sim["cube"].positions[0].sum(), modulus)[0]
+
+    expected = gradient(fails=False)
+    torch.testing.assert_close(gradient(fails=True), expected, rtol=1e-3, atol=0)
+    assert expected.all()
 
 
 def test_c8_a_second_or_late_backward_is_still_right(bouncing):
