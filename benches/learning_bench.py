@@ -72,8 +72,8 @@ def measure(task: str, algorithm: str, args: argparse.Namespace, deadline: float
 
 
 def table(results: Rows) -> str:
-    """The last two columns are what it took to reach PPO's mean final return, both while exploring. * is --limit."""
-    lines = ["| Task | Random | Algorithm | Seconds | Return | Success | To PPO's return: s | Thousand actions |"]
+    """The last column is the time to reach the mean of PPO's final returns, both while exploring. * is --limit."""
+    lines = ["| Task | Random | Algorithm | Seconds | Actions, thousands | Return | Success | To PPO's return, s |"]
     lines.append("| --- " * 8 + "|")
     for result in results:
         runs, random = result["runs"], result["random"]
@@ -82,13 +82,15 @@ def table(results: Rows) -> str:
         ]
         finals = [points[-1]["return"] for run in ppo if not run["cut_short"] and (points := smoothed(run["curve"]))]
         level = np.mean(finals) if finals else math.inf
-        reached = [next((p for p in smoothed(run["curve"]) if p["return"] >= level), None) for run in runs]
         columns = [
             [f"{run['curve'][-1]['seconds']:.0f}{'*' * run['cut_short']}" for run in runs],
+            [f"{run['curve'][-1]['actions'] / 1e3:.0f}" for run in runs],
             [f"{run['test']['return']:.1f}" for run in runs],
             [f"{run['test']['success']:.0%}" for run in runs],
-            [f"{point['seconds']:.1f}" if point else "–" for point in reached],
-            [f"{point['actions'] / 1e3:.0f}" if point else "–" for point in reached],
+            [
+                next((f"{p['seconds']:.0f}" for p in smoothed(run["curve"]) if p["return"] >= level), "–")
+                for run in runs
+            ],
         ]
         first = (
             f"| `{result['task']}` | {random['return']:.1f}, {random['success']:.0%} | {result['algorithm'].upper()} | "

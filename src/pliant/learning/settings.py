@@ -28,7 +28,7 @@ class PpoSettings(Settings):
 
 
 class ShortHorizonSettings(Settings):
-    horizon: Count = 6  # a GPU takes more environments at little cost, but not more actions in a row
+    horizon: Count = 6
     learning_rate: PositiveFloat = 5e-3  # both rates fall to a twentieth over the budget
     critic_learning_rate: PositiveFloat = 2e-3
     max_gradient: PositiveFloat = 0.5
