@@ -66,6 +66,8 @@ def plan_bodies(assembly: Assembly) -> None:
             plan.variants = [PlannedBody(index, record, spacing) for _ in entity.variants]
             for number, (shape, own) in enumerate(zip(entity.variants, plan.variants, strict=True)):
                 _plan_soft(assembly, name, entity, own, _solid(assembly, shape, "entities", name, "variants", number))
+                # Each is stored with as many particles as the largest.
+                _check_count(assembly, own.count * len(entity.variants), "entities", name, "variants")
             plan.collider, plan.count = plan.variants[0].collider, max(own.count for own in plan.variants)
         elif isinstance(entity, entities.Soft):
             _plan_soft(assembly, name, entity, plan, _solid(assembly, entity.shape, "entities", name, "shape"))

@@ -18,7 +18,8 @@ _TORN_OFFSET = 0.3  # spacings, of a probe from where its neighbours put it
 
 def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """As kernels take it."""
-    return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else torch.int32).contiguous().to(device)
+    dtype = torch.float32 if array.dtype.kind == "f" else torch.int32
+    return torch.tensor(array, dtype=dtype, device=device).contiguous()
 
 
 class Follower:

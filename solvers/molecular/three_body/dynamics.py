@@ -21,7 +21,8 @@ from pliant.solvers.runtime.launch import guarded
 
 BOLTZMANN = constants.k / constants.e  # eV/K
 MAX_TRAVEL = 1.0  # Å in one step; a replica that goes further has blown up
-_EV = constants.e / constants.atomic_mass * 1e-10  # one eV in amu Å²/fs²
+_AMU = 1.66053906892e-27  # kg, from CODATA 2022. SciPy's changes with its version, and a saved run would with it
+_EV = constants.e / _AMU * 1e-10  # one eV in amu Å²/fs²
 
 
 @dataclass(frozen=True)

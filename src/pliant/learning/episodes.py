@@ -74,7 +74,7 @@ def evaluate(
     try:
         task.autoreset = False  # so that the last frame is the episode's end
         for _ in range(task.episode_steps):
-            at_random = 2 * torch.rand(task.n_envs, task.n_actions, generator=generator) - 1
+            at_random = 2 * torch.rand(task.n_envs, task.n_actions, generator=generator, device="cpu") - 1
             observation, reward, terminated, _, info = task.step(policy(observation) if policy else at_random)
             returns, failed = returns + reward.where(running, 0), failed | (info["failed"] & running)
             running &= ~terminated

@@ -80,7 +80,8 @@ def assert_solves(case, n, k, transposed, seed, dtype, rcond):
 )
 def test_worked_values(route, a, b, options, x, method, rcond):
     result = linalg.solve(a, b, rcond_mode="exact", **options)
-    np.testing.assert_allclose(result.x, np.array(x, dtype=float), atol=1e-14, strict=True)
+    np.testing.assert_allclose(result.x, np.array(x, dtype=float), atol=1e-14)
+    assert (result.x.shape, result.x.dtype) == (np.shape(x), float)
     assert (result.method, result.status, result.duration) == (method, Status.OK, None)
     assert result.rcond == pytest.approx(rcond, abs=1e-10)
 

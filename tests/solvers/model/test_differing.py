@@ -174,6 +174,7 @@ def test_each_variant_has_its_own_pins_and_muscles():
         ({"shape": box(0.02), "variants": SHAPES}, "thing.variants: give `shape` or `variants`"),
         ({"variants": [box(0.02), {"type": "plane"}]}, r"thing.variants\[1\]: a plane"),
         ({"variants": [box(0.02), box(0.3)]}, "outside the domain"),
+        ({"variants": [box(0.02)] * 1000, "spacing": 2e-4}, "thing.variants: asks for about 1,000,000,000 particles"),
     ],
 )
 def test_bad_variants_are_refused(shape, message):

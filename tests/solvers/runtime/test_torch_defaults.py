@@ -41,6 +41,17 @@ def bodies(folder, data):
         return [sim["dough"].positions, sim["dough"].masses * sim["paddle"].mass, sim.render()[1], recording[0].poses]
 
 
+def cloth_and_sensors(folder, data):
+    towel = {"type": "cloth", "shape": {"type": "sheet", "size": [0.1, 0.1]}, "spacing": 0.02, "material": "cotton"}
+    cord = {"type": "cable", "points": [[0, 0, 0.1], [0.1, 0, 0.1]], "radius": 0.002}
+    entities = {"towel": towel, "cord": cord | {"material": {"type": "rod", "youngs_modulus": 1e6}}}
+    eye = {"type": "rays", "position": [0, 0.01, -0.1], "noise": 1e-3}
+    sim = pliant.Scene.from_dict({"entities": entities, "sensors": {"eye": eye}}).build(2)
+    with pliant.Recorder(sim, folder / "a.usdc") as recorder:
+        recorder.capture()
+    return [sim.sense("eye"), sim.segment(), *sim["cord"].surface(), sim["towel"].masses]
+
+
 def atoms(folder, data):
     sim = pliant.Scene.load(RELEASED / "atoms.yaml").build(2)
     sim.step()
@@ -53,7 +64,7 @@ def solvers(folder, data):
     return [crystal.contacts.repulsion(crystal.xyz), modes.eigenvalues, linalg.solve(np.eye(3) + 1, np.ones(3)).x]
 
 
-@pytest.mark.parametrize("work", [bodies, atoms, solvers])
+@pytest.mark.parametrize("work", [bodies, pytest.param(cloth_and_sensors, marks=pytest.mark.slow), atoms, solvers])
 def test_torchs_default_device_and_type_change_nothing(work, tmp_path, data, device):
     expected = work(tmp_path, data)
     with other_defaults(device):
