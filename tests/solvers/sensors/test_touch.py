@@ -163,4 +163,5 @@ def test_h4_the_gradient_through_a_touch_reading(tmp_path, kind):
         return weighted(sim.sense("pad"))
 
     inputs = {"velocity": [[0.3, 0.1, -0.1], [-0.2, 0.25, -0.05]], "mass": [0.02, 0.03]}
-    assert all(gradient.all() for gradient in compare(sim, loss, inputs, rel=1e-4, gpu_rel=1e-2).values())
+    step = 2e-4 if kind == "cloth" else 1e-6  # a shorter one would measure where cloth's solve stops
+    assert all(gradient.all() for gradient in compare(sim, loss, inputs, rel=1e-4, gpu_rel=1e-2, step=step).values())
