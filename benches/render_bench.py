@@ -41,7 +41,7 @@ def main() -> None:
         one, sim = scene.build(), scene.build(args.n_envs)
         one.step(scene.steps // 2)
         sim.restore(one.save())
-        keys = dict(scene.camera) | {"width": args.size, "height": args.size, "shadows": False}
+        keys: dict[str, Any] = dict(scene.camera) | {"width": args.size, "height": args.size, "shadows": False}
         ways: dict[str, dict[str, Any]] = {
             "surfaces_ms": {},
             "particles_ms": {"draw": "particles"},

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -78,12 +79,12 @@ def _of_files(assembly: Assembly) -> Iterator[tuple[str, PlacedSensor]]:
 
 def _described(sensor: FileSensor, robot: str) -> tuple[Sensor, slice]:
     """The scene's kind of sensor that reads it, and which components of that."""
-    shared = {"attach": robot, "delay": sensor.delay}
+    shared: dict[str, Any] = {"attach": robot, "delay": sensor.delay}
     if sensor.kind == "touch":
         half = sensor.size + _ZONE_SLACK
-        return Touch(size=2 * half[:2], depth=half[2], **shared), slice(None)  # type: ignore[arg-type]
+        return Touch(size=2 * half[:2], depth=half[2], **shared), slice(None)
     if sensor.kind == "rangefinder":
-        return Rays(max_distance=1e6, **shared), slice(None)  # type: ignore[arg-type]
+        return Rays(max_distance=1e6, **shared), slice(None)
     kind, first = _VECTORS[sensor.kind]
     return kind(**shared), slice(first, first + 3)
 

@@ -104,7 +104,7 @@ class Renderer:
 def _keys(contents: dict[str, Any], views: torch.Tensor, width: int, height: int) -> dict[str, Any]:
     """Draws all that is opaque. Gives the kernels' arguments, with the new `keys`."""
     keys = torch.full((len(views), height, width), raster.EMPTY, device=views.device)
-    arguments = contents | {"views": views, "width": width, "height": height, "keys": keys}
+    arguments: dict[str, Any] = contents | {"views": views, "width": width, "height": height, "keys": keys}
     if contents["n_spheres"]:
         kernel(raster.draw_spheres, torch.float32)(**arguments)
     if count := len(views) * contents["n_rigid"]:

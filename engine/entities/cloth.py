@@ -29,15 +29,15 @@ class ThinBody(SoftBody):
         }
         self._material, self._activation = material, Columns.at([])  # type: ignore[assignment]
         rows = batch.packing.cloth_indices
-        self._fields = {"x": rows("x")[self._vertices], "v": rows("motion")[self._vertices, :3]}
-        self._fields |= {"_slack": rows("slack")[self._vertices, :3], "_tension": rows("tension")[self._elements]}
+        places = {"x": rows("x")[self._vertices], "v": rows("motion")[self._vertices, :3]}
+        places |= {"_slack": rows("slack")[self._vertices, :3], "_tension": rows("tension")[self._elements]}
         if self._piece.radius:
-            self._fields |= {
+            places |= {
                 "_spin": rows("motion")[self._vertices, 3],
                 "_twist_slack": rows("slack")[self._vertices, 3],
             }
-            self._fields["_director"] = rows("director")[self._vertices][:-1]
-        self._fields = {key: Columns.at(indices) for key, indices in self._fields.items()}
+            places["_director"] = rows("director")[self._vertices][:-1]
+        self._fields = {key: Columns.at(indices) for key, indices in places.items()}
 
     @property
     def n_particles(self) -> int:

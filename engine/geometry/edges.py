@@ -41,7 +41,7 @@ def missing_triangles(vertices: np.ndarray, edges: Edges) -> np.ndarray:
     Their rims are the edges with an odd count of faces, which holds even where several parts share an edge.
     """
     odd = np.flatnonzero(edges.uses % 2)
-    odd = odd[(edges.uses.reshape(-1, 3) > 1).any(1)[odd // 3]]  # a triangle on its own is no hole
+    odd = odd[edges.uses.reshape(-1, 3)[odd // 3].max(1) > 1]  # a triangle on its own is no hole
     if len(odd) > _MAX_SEAM_EDGES:
         return np.zeros((0, 3), int)
     rim, found = sorted({(min(ends), max(ends)) for ends in edges.ends[odd].tolist()}), []

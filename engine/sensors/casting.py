@@ -88,7 +88,8 @@ class Caster:
         )
         cast[:, :, 0] += position[:, None]
         distances = cast.new_full(cast.shape[:2], self._spec.max_distance)
-        shared = {"n_envs": batch.n_envs, "n_rays": len(self._rays), "rays": cast.contiguous(), "distances": distances}
+        shared: dict[str, Any] = {"rays": cast.contiguous(), "distances": distances}
+        shared |= {"n_envs": batch.n_envs, "n_rays": len(self._rays)}
         if self._shapes["n_shapes"]:
             frames = torch.cat([poses, batch.packing.settings.view(batch.settings, "links.scale")[..., None]], 2)
             kernel(rays.at_shapes, cast.dtype)(**shared, **self._shapes, n_links=poses.shape[1], poses=frames)

@@ -72,7 +72,7 @@ def selection(envs: Envs, n_envs: int, repeats: bool = False) -> torch.Tensor | 
     """
     if envs is None:
         return None
-    if isinstance(envs, tuple) and len(envs) == 1 and getattr(envs[0], "ndim", 0):  # as `nonzero` and `where` give
+    if isinstance(envs, tuple) and len(envs) == 1 and getattr(envs[0], "ndim", 0) > 0:  # as `nonzero` and `where` give
         envs = envs[0]
     if isinstance(envs, torch.Tensor) and envs.is_cuda:
         kind = "b" if envs.dtype == torch.bool else "f" if envs.is_floating_point() or envs.is_complex() else "i"

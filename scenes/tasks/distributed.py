@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from pliant._errors import InputError
 from pliant.solvers.runtime import driver
@@ -50,7 +51,7 @@ def join(device: str = "auto", precision: str = "f32") -> Iterator[Shard]:
     shard = Shard(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
     if shard.count > 1 and device != "cpu":
         _show_only(int(os.environ.get("LOCAL_RANK", 0)))
-        store = next(dist.rendezvous("env://"))[0]  # kept, because the process group shares its server
+        store = next(rendezvous("env://"))[0]  # kept, because the process group shares its server
         _compare_gpus(store, shard, driver.gpu_identity())
     init(device, precision)
     if shard.count > 1:

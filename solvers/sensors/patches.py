@@ -12,7 +12,8 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Phase, Stage, only_if
 from pliant.solvers.model.records import POINTS, Form
 from pliant.solvers.rigid.contact.convex import hull
-from pliant.solvers.rigid.contact.forces import Pair, touching
+from pliant.solvers.rigid.contact.forces import Pair
+from pliant.solvers.rigid.islands import touching
 from pliant.solvers.sensors.touch import PlacedPad, frame_of, pads_of
 
 _MOST_SAMPLES = 32  # along each side of a patch

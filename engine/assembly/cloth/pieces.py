@@ -12,6 +12,7 @@ from pliant.engine.assembly.soft import check_span, lay_grid
 from pliant.engine.description.cloth import MAX_VERTICES, Cable, Cloth, Sheet, ThinBody
 from pliant.engine.geometry import cloth_meshes
 from pliant.engine.geometry.mesh_shapes import read_shape
+from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Mesh, Solid
 from pliant.solvers.model.model import ClothMesh, Model
 from pliant.solvers.model.records import PIECE_PARAMETERS, Form, Piece, Shape, Surface
@@ -60,8 +61,7 @@ def add_pieces(assembly: Assembly, model: Model, start: Start) -> None:
         if isinstance(entity, Cable):
             rests.append(rest.of_cable(x, entity.radius, entity.rest_shape == "points", partial(_are_free, plan.pins)))
         else:  # in its own frame, in which its threads run along the axes
-            free = partial(_are_free, plan.pins)
-            rests.append(rest.of_sheet(plan.local, plan.faces, lambda local, e=entity, f=free: f(placed(e, local))))
+            rests.append(rest.of_sheet(plan.local, plan.faces, partial(_are_free_once_placed, plan.pins, entity)))
         model.pieces[plan.index].measure = rests[-1].arrays["measure"].mean()
         velocity = entity.velocity + np.cross(entity.angular_velocity, x - entity.position)
         rows.append({"x": x, "velocity": velocity, "piece": np.full(len(x), plan.index), **_pins(model, plan.pins, x)})
@@ -88,6 +88,10 @@ def _are_free(regions: list[Region], points: np.ndarray) -> np.ndarray:
     return ~np.any([np.zeros(points.shape[:-1], bool), *(region.holds(points) for region in regions)], 0)
 
 
+def _are_free_once_placed(regions: list[Region], entity: ThinBody, local: np.ndarray) -> np.ndarray:
+    return _are_free(regions, placed(entity, local))
+
+
 def _mesh(assembly: Assembly, name: str, cloth: Cloth) -> cloth_meshes.Triangles:
     import trimesh
 
@@ -98,6 +102,7 @@ def _mesh(assembly: Assembly, name: str, cloth: Cloth) -> cloth_meshes.Triangles
         vertices, faces = cloth_meshes.sheet(shape.size, spacing)
     elif isinstance(shape, Mesh):
         collider = assembly.collider(shape, "entities", name, "shape")
+        assert isinstance(collider.geometry, MeshSolid)
         vertices, faces, *_ = read_shape(shape, assembly.scene.folder)
         vertices = vertices - collider.geometry.offset + collider.position
     else:

@@ -98,8 +98,8 @@ class _Hinges:
         self._inward = (tip - along * foot[..., None]) / heights[..., None]
         twin_foot = np.where(self._agrees > 0, 1 - self._across(foot), self._across(foot))
         own, other = 1 / heights, 1 / self._across(heights)
-        ends = [(foot - 1) * own + (twin_foot - 1) * other, -foot * own - twin_foot * other]
-        self._weights = np.stack([*ends, own, other], 2)  # K = Σ weight × vertex
+        of_ends = [(foot - 1) * own + (twin_foot - 1) * other, -foot * own - twin_foot * other]
+        self._weights = np.stack([*of_ends, own, other], 2)  # K = Σ weight × vertex
         outward = self._inward.reshape(-1, 3)[self._twin]
         self.angles = np.arctan2(_dot(outward, normals[:, None]), -_dot(outward, self._inward)) * self.exist
 

@@ -104,7 +104,7 @@ def _pairs(items: list[str] | None, flag: str) -> dict[str, Any]:
     """Values are YAML."""
     from pliant.engine.description import yaml_file
 
-    pairs = {}
+    pairs: dict[str, Any] = {}
     for item in items or []:
         if not (parts := re.fullmatch(r"(\w+)=(.+)", item)):
             raise InputError(f"{flag} takes KEY=VALUE, but got {item!r:.60}.")

@@ -32,8 +32,8 @@ class Checkpoint(BaseModel):
     iterations: int | None
     policy: dict[str, Any]  # the arguments of `Policy`
     curve: list[dict[str, Any]]  # a row for each iteration
-    tensors: dict[str, Tensor] = Field({}, exclude=True)
-    source: str = Field("", exclude=True)
+    tensors: dict[str, Tensor] = Field(default={}, exclude=True)
+    source: str = Field(default="", exclude=True)
 
     def write(self, path: PathLike) -> None:
         """Replaces `path` whole, or not at all."""
@@ -82,7 +82,7 @@ class Checkpoint(BaseModel):
 
 def tensors_of(parts: Mapping[str, Part]) -> dict[str, Tensor]:
     """What `Checkpoint.restore` takes back. An optimiser has one group of parameters."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, part in parts.items():
         own = part.state_dict()
         if not isinstance(part, nn.Module):

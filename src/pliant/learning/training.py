@@ -83,8 +83,8 @@ class Training:
     ) -> None:
         if algorithm not in ALGORITHMS:
             raise InputError(f"There is no algorithm {algorithm!r}. {suggest(algorithm, ALGORITHMS)}")
-        budget = {"seconds": seconds, "iterations": iterations, "save_every": save_every}
-        given = _Arguments(n_envs=n_envs, seed=seed, options=options, settings=settings, **budget)
+        keys: dict[str, Any] = {"options": options, "settings": settings, "save_every": save_every}
+        given = _Arguments(seconds=seconds, iterations=iterations, n_envs=n_envs, seed=seed, **keys)
         kind, learner, self._shard = finding.find_task(task), ALGORITHMS[algorithm], shard or Shard(0, 1)
         self._out, self._save_every, self._stopping = None if out is None else Path(out), given.save_every, False
         self._record = record = _fresh(kind, algorithm, given, self._shard)
@@ -207,7 +207,8 @@ def _resumed(out: Path | None, asked: Checkpoint, given: _Arguments) -> Checkpoi
             f"{out}: holds no checkpoint to resume. Give the run's folder as --out, or leave out --resume."
         )
     stored = Checkpoint.read(out)
-    pairs = {"task": (stored.task, asked.task), "algorithm": (stored.algorithm, asked.algorithm)}
+    pairs: dict[str, tuple[Any, Any]] = {"task": (stored.task, asked.task)}
+    pairs |= {"algorithm": (stored.algorithm, asked.algorithm)}
     pairs |= {} if given.seed is None else {"seed": (str(stored.seed), str(asked.seed))}
     pairs |= {key: (stored.options.get(key), value) for key, value in asked.options.items()}
     pairs |= {key: (stored.settings.get(key), asked.settings[key]) for key in given.settings}
