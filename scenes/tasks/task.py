@@ -1,7 +1,7 @@
 """The torch interface to a task. A step waits for the device only with gradients, or for a hook on resets."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +67,8 @@ class Task:
         observes: str | None = None,
     ) -> None:
         forks.check()
+        if not isinstance(sensors, Iterable):
+            raise InputError(f"sensors should be a list of names, such as ['points'], but is {sensors!r:.60}.")
         self.sensors = [sensors] if isinstance(sensors, str) else list(sensors)
         self.observes = observes or self.observes
         if self.observes not in OBSERVES:

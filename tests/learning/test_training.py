@@ -116,6 +116,9 @@ def test_the_commands_train_and_play_a_task_from_a_file(tmp_path, device):
         ({"settings": {"horizn": 3}}, "Did you mean 'horizon'"),
         ({"settings": {"gamma": 1}}, "settings.gamma: should be less than 1"),
         ({"settings": {"hidden": [10**6]}}, r"settings.hidden\[0\]: should be .* 4096"),
+        ({"settings": {"learning_rate": 1e30}}, "settings.learning_rate: should be less than or equal to 1"),
+        ({"task": ".x:Y"}, r"There is no task .* WalkOnSand\. Give"),
+        ({"options": {"sensors": 3}}, "sensors should be a list"),
         ({"options": {"sensor": []}}, "Did you mean 'sensors'"),
         ({"seconds": -1}, "seconds: should be greater than 0"),
         ({"resume": True}, "no checkpoint to resume"),
@@ -161,6 +164,27 @@ def test_a_checkpoint_is_guarded_and_holds_no_pickle(tmp_path):
     path.write_bytes(whole[:-100])
     with pytest.raises(pliant.InputError, match="is damaged"):
         Policy.read(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"curve": [{}]}, {"policy": {}}, {"tensors": {"policy/normaliser.mean": torch.tensor([torch.nan, 0])}}],
+)
+def test_a_checkpoint_with_wrong_contents_is_refused(tmp_path, change):
+    training(out=tmp_path).run()
+    Checkpoint.read(tmp_path).model_copy(update=change).write(tmp_path / "checkpoint.npz")
+    with pytest.raises(pliant.InputError, match="is damaged"):
+        training(out=tmp_path, resume=True)
+
+
+def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path):
+    run = training(out=tmp_path, save_every=0)
+    iterations = iter(run)
+    next(iterations)
+    run.policy.network[0].weight.data[0] = torch.inf
+    with pytest.warns(match="left out"), pytest.raises(pliant.SimulationError, match="weights are no longer finite"):
+        next(iterations)
+    assert len(Checkpoint.read(tmp_path).curve) == 1
 
 
 @pytest.mark.slow

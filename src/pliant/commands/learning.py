@@ -69,7 +69,7 @@ def play(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run, or its checkpoint.")],
     task: Annotated[str | None, typer.Option(help=f"{_TASK} Needed if the run's is not built in.")] = None,
     n_envs: Annotated[int, typer.Option(min=1, help="Episodes to play.")] = 16,
-    seed: Annotated[int, typer.Option(min=0, help="For the task's draws.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**62, help="For the task's draws.")] = 0,
     random: Annotated[bool, typer.Option("--random", help="Act at random instead, for comparison.")] = False,
     out: Annotated[list[Path] | None, typer.Option(help="A file to write, as for `pliant run`. May repeat.")] = None,
     show: Annotated[list[int] | None, typer.Option(help="The environment in pictures: 0. May repeat.")] = None,
@@ -106,7 +106,7 @@ def _pairs(items: list[str] | None, flag: str) -> dict[str, Any]:
 
     pairs: dict[str, Any] = {}
     for item in items or []:
-        if not (parts := re.fullmatch(r"(\w+)=(.+)", item)):
+        if not (parts := re.fullmatch(r"([-\w]+)=(.+)", item)):
             raise InputError(f"{flag} takes KEY=VALUE, but got {item!r:.60}.")
         pairs |= yaml_file.parse(f"{parts[1]}: {parts[2]}", flag)[0]
     return pairs

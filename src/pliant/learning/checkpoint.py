@@ -6,16 +6,34 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from pliant._errors import InputError
 from pliant._files import PathLike
+from pliant.learning.settings import Layers
 from pliant.solvers.molecular.three_body.formats.archive import read_archive, write_archive
 
 FILE_NAME = "checkpoint.npz"
 _FORMAT, _VERSION = "pliant policy checkpoint", 1
 Part = nn.Module | torch.optim.Optimizer
+
+
+class _Form(BaseModel, extra="forbid"):
+    """The arguments of `Policy`."""
+
+    n_inputs: PositiveInt
+    n_actions: PositiveInt
+    hidden: Layers
+    squashed: bool
+
+
+class _Row(BaseModel):
+    """What resuming reads of an iteration."""
+
+    seconds: NonNegativeFloat
+    actions: PositiveInt
+    episodes: NonNegativeInt
 
 
 class Checkpoint(BaseModel):
@@ -27,7 +45,7 @@ class Checkpoint(BaseModel):
     algorithm: str
     settings: dict[str, Any]
     seed: int
-    n_envs: int
+    n_envs: PositiveInt
     seconds: float | None  # the budget
     iterations: int | None
     policy: dict[str, Any]  # the arguments of `Policy`
@@ -50,9 +68,15 @@ class Checkpoint(BaseModel):
         if header.get("version") != _VERSION:
             raise InputError(f"{path}: has version {header.get('version')}, and this pliant reads {_VERSION}. Upgrade.")
         try:
-            return cls(**header["run"], tensors=dict(zip(header["names"], tensors, strict=True)), source=str(path))
-        except (KeyError, TypeError, ValueError, ValidationError):
+            run = cls(**header["run"], tensors=dict(zip(header["names"], tensors, strict=True)), source=str(path))
+            _Form(**run.policy)
+            for row in run.curve:
+                _Row(**row)
+            if not all_finite(run.tensors):
+                raise ValueError
+        except (KeyError, TypeError, ValueError):
             raise InputError(f"{path}: is damaged. Use another checkpoint, or start again.") from None
+        return run
 
     def part(self, name: str) -> dict[str, Tensor]:
         return {key.partition("/")[2]: x for key, x in self.tensors.items() if key.startswith(f"{name}/")}
@@ -78,6 +102,10 @@ class Checkpoint(BaseModel):
                     index, _, moment = key.partition("/")
                     whole["state"].setdefault(int(index), {})[moment] = x
                 part.load_state_dict(whole)
+
+
+def all_finite(tensors: Mapping[str, Tensor]) -> bool:
+    return all(x.isfinite().all() for x in tensors.values())
 
 
 def tensors_of(parts: Mapping[str, Part]) -> dict[str, Tensor]:

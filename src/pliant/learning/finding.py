@@ -35,7 +35,7 @@ def find_task(name: str | type[Task]) -> type[Task]:
     if known := spelled(name, built_in_tasks()):
         return built_in_tasks()[known]
     source, _, wanted = (name, "", "") if name.endswith(".py") else name.rpartition(":")
-    if not source:
+    if not source or (source[0] == "." and not source.endswith(".py")):
         offer = suggest(name, built_in_tasks())
         raise InputError(f"There is no task {name!r}. {offer} Give one of your own as FILE.py:CLASS.")
     module = _imported(source)
@@ -81,7 +81,7 @@ def build(kind: type[Task], options: dict[str, Any], **run: Any) -> Task:
 
 def _tasks_in(module: ModuleType) -> dict[str, type[Task]]:
     kinds = {name: x for name, x in vars(module).items() if isinstance(x, type) and issubclass(x, Task)}
-    return {name: kind for name, kind in kinds.items() if kind not in (Task, tasks.ArmTask)}
+    return {name: kind for name, kind in kinds.items() if kind not in (Task, tasks.ArmTask) and name != "_task"}
 
 
 def _imported(source: str) -> ModuleType:

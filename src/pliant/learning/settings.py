@@ -7,6 +7,8 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat
 from pliant._schema import Spec
 
 Count = Annotated[int, Field(ge=1, le=4096)]
+Layers = Annotated[list[Count], Field(min_length=1, max_length=16)]
+Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(Spec):
@@ -15,9 +17,9 @@ class Settings(Spec):
     horizon: Count = 12  # actions between updates
     gamma: float = Field(0.95, gt=0, lt=1)
     lam: float = Field(0.9, ge=0, le=1)
-    hidden: list[Count] = Field([128, 128], min_length=1, max_length=16)
+    hidden: Layers = [128, 128]
     noise: float = Field(0.5, gt=0, le=2)  # the actions' first standard deviation
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: Rate = 2e-3
     epochs: Count = 5
     minibatches: Count = 4
 
@@ -29,8 +31,8 @@ class PpoSettings(Settings):
 
 class ShortHorizonSettings(Settings):
     horizon: Count = 6
-    learning_rate: PositiveFloat = 5e-3  # both rates fall to a twentieth over the budget
-    critic_learning_rate: PositiveFloat = 2e-3
+    learning_rate: Rate = 5e-3  # both rates fall to a twentieth over the budget
+    critic_learning_rate: Rate = 2e-3
     max_gradient: PositiveFloat = 0.5
     outlier: float = Field(3.0, ge=1)  # no environment's gradient counts for more than this many median ones
 

@@ -16,7 +16,7 @@ from pliant._errors import InputError, SimulationError, optional_module, suggest
 from pliant._files import PathLike
 from pliant._schema import Spec
 from pliant.learning import finding
-from pliant.learning.checkpoint import FILE_NAME, Checkpoint, tensors_of
+from pliant.learning.checkpoint import FILE_NAME, Checkpoint, all_finite, tensors_of
 from pliant.learning.episodes import Episodes
 from pliant.learning.learner import Learner
 from pliant.learning.policy import flat
@@ -166,6 +166,8 @@ class Training:
         scores = episodes.scores(shard)
         if not math.isfinite(scores["reward"]):
             raise SimulationError(f"{self._record.task}.reward gave a number that is not finite. Check its formula.")
+        if not all_finite(self.policy.state_dict()):
+            raise SimulationError("The policy's weights are no longer finite. Train with a lower learning_rate.")
         own = torch.tensor([time.perf_counter() - began, self._stopping], device=self.task.device)
         seconds, stopping = shard.mean(own).tolist()  # all processes must agree on when to stop
         actions = self._last("actions") + self._record.n_envs * self._learner.settings.horizon
@@ -178,6 +180,8 @@ class Training:
     def _save(self) -> None:
         if self._out and self._shard.rank == 0:
             self._record.tensors = tensors_of(self._learner.parts)
+            if not all_finite(self._record.tensors):  # the last checkpoint is kept
+                raise SimulationError("The critic's weights are no longer finite. Scale the rewards to about 1.")
             self._record.write(self._out / FILE_NAME)
 
 
