@@ -1,6 +1,6 @@
 """Times the collapse: the block of 2,097,152 particles from 0.2 to 0.4 s, while it deforms on the floor.
 
-Prints one JSON line for each material.
+Prints one JSON line for each material; and another for the liquid, whose pressure is implicit, in fewer substeps.
 """
 
 import argparse
@@ -17,15 +17,15 @@ HEIGHTS = {"corotated": (0.25, 0.3), "sand": (0.05, 0.2), "liquid": (0.05, 0.2)}
 _WARMUP = _STEPS = 100
 
 
-def measure(material: str, cells: int = 128, runs: int = 3) -> dict[str, Any]:
+def measure(material: str, cells: int = 128, substeps: int | None = 10, runs: int = 3) -> dict[str, Any]:
     release_memory()
-    sim = scene(material, cells, substeps=10).build()
+    sim = scene(material, cells, substeps).build()
     seconds = time_steps(sim.reset, lambda _: sim.step(), _WARMUP, _STEPS, runs)
     memory = peak_memory_mib()
     sim.check()
     mean, (lowest, highest) = sim["block"].positions[0].double().mean(0).tolist(), HEIGHTS[material]
     require_within("the block's mean position", mean, (0.495, 0.495, lowest), (0.505, 0.505, highest))
-    facts = {"material": material, "n_particles": sim["block"].n_particles, "schedule": sim.info()["schedule"]}
+    facts = {"material": material, "n_particles": sim["block"].n_particles, "substeps": sim.substeps}
     times = {"step_ms": round(seconds * 1e3 / _STEPS, 3), "peak_mem_MiB": round(memory)}
     return facts | times | {"mean_z": round(mean[2], 5)}
 
@@ -38,7 +38,8 @@ def main() -> None:
     options = parser.parse_args()
     pliant.init(options.device)
     for material in options.material or HEIGHTS:
-        print(json.dumps(measure(material, options.cells)), flush=True)
+        for substeps in (10, None) if material == "liquid" else (10,):
+            print(json.dumps(measure(material, options.cells, substeps)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""How the cost of a step grows: with particles, environments, the domain and an emitter's capacity.
+"""How the cost of a step grows: with particles, environments, bodies, the domain and an emitter's capacity.
 
 `sweep` times both schedules on scenes of the size that RL uses, to show that the automatic choice is the quicker.
 """
 
 import argparse
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,6 +47,31 @@ def timed(description: pliant.Scene, n_envs: int, schedule: str = "auto") -> dic
     return size | {"step_ms": round(seconds * 1e3 / STEPS, 3), "mem_MiB": round(info["memory_bytes"] / 2**20, 1)}
 
 
+def boxes(kind: str, count: int) -> dict[str, Any]:
+    """Times boxes that rest on the floor, apart from each other."""
+    side = math.ceil(math.sqrt(count))
+    box = {"type": kind, "shape": {"type": "box", "size": [0.03] * 3}} | (
+        {"material": "silicone"} if kind == "soft" else {}
+    )
+    places = [[0.06 * (x - (side - 1) / 2) for x in divmod(k, side)] for k in range(count)]
+    entities = {f"box{k}": box | {"position": [*place, 0.015]} for k, place in enumerate(places)}
+    domain = {"lower": [-0.6, -0.6, 0], "upper": [0.6, 0.6, 0.2], "cell_size": CELL}
+    ground = {"type": "rigid", "shape": {"type": "plane"}, "fixed": True}
+    data = {"domain": domain, "entities": entities} if kind == "soft" else {"entities": entities | {"ground": ground}}
+    sim = pliant.Scene.from_dict(data).build()
+    seconds = time_steps(sim.reset, lambda _: sim.step(), WARMUP, STEPS)
+    sim.check()
+    heights = [float((sim[name].center_of_mass if kind == "soft" else sim[name].position)[0, 2]) for name in entities]
+    require_within("the boxes' height", [min(heights), max(heights)], [0.014] * 2, [0.0155] * 2)
+    memory = sim.info()["memory_bytes"] / 2**20
+    return {"bodies": count, "step_ms": round(seconds * 1e3 / STEPS, 3), "mem_MiB": round(memory, 3)}
+
+
+def compared(name: str, before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    ratios = {what: round(after[key] / before[key], 2) for what, key in (("time", "step_ms"), ("memory", "mem_MiB"))}
+    return {"growth": name, **ratios, "before": before, "after": after}
+
+
 def growth() -> Iterator[dict[str, Any]]:
     large, batch = (200_000, 400) if runtime().on_gpu else (3_000, 4)
     cases = {
@@ -55,11 +81,9 @@ def growth() -> Iterator[dict[str, Any]]:
         "200,000 unused particles in an emitter": ((scene(4096, capacity=8), 8), (scene(4096, capacity=200_000), 8)),
     }
     for name, pair in cases.items():
-        before, after = (timed(*case) for case in pair)
-        ratios = {
-            what: round(after[key] / before[key], 2) for what, key in (("time", "step_ms"), ("memory", "mem_MiB"))
-        }
-        yield {"growth": name, **ratios, "before": before, "after": after}
+        yield compared(name, *(timed(*case) for case in pair))
+    for kind, count in ("rigid", 8), ("soft", 3):
+        yield compared(f"10 times the {kind} bodies", boxes(kind, count), boxes(kind, 10 * count))
 
 
 def sweep() -> Iterator[dict[str, Any]]:
