@@ -21,6 +21,7 @@ from pliant.engine.mechanisms.parts import quaternion, rotation
 
 MAX_POINTS = 300_000  # of one body; a larger one is thinned
 _RIGID_SHADES, _SOFT_SHADES = 24, 16
+_GRID_DEPTH = 0.005  # of the scene's size, below its plane; or its lines would show through cloth
 
 
 class _Group(NamedTuple):
@@ -102,7 +103,8 @@ class ViewerScene:
                 x, y = np.diff(surface.vertices[surface.faces[0]], axis=0) / 2
                 turn = rotation(poses[surface.link, 3:])
                 node.wxyz = quaternion(turn * Rotation.from_matrix(np.stack([x, y, np.cross(x, y)], 1)))
-                node.position = turn.apply(surface.vertices.mean(0)) + poses[surface.link, :3]
+                middle = surface.vertices.mean(0) - np.cross(x, y) * _GRID_DEPTH * self._size
+                node.position = turn.apply(middle) + poses[surface.link, :3]
 
         return send
 
