@@ -11,6 +11,7 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant._trace import Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, exp, log
+from pliant.solvers.molecular.elastic_network.assembly import Assembled, Pattern
 from pliant.solvers.molecular.neighbors import find_neighbors, squared_limit
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory, kind_of
 from pliant.solvers.runtime.autograd import differentiated, first_order
@@ -53,12 +54,11 @@ def hessian(
         if uniform and not differentiated(points):
             return kind.wrap(_dense(points, cutoff, float(spring_constant), float(exponent)))
 
-    i, j, blocks = _blocks(points, cutoff, as_real(spring_constant, "spring_constant", points.dtype), exponent)
+    pattern, blocks = _blocks(points, cutoff, as_real(spring_constant, "spring_constant", points.dtype), exponent)
+    values = Assembled.apply(blocks, pattern, sparse)  # type: ignore[no-untyped-call]
     if not sparse:
-        matrix = points.new_zeros(n, 3, n, 3)
-        matrix[i, :, j, :] = blocks
-        return kind.wrap(matrix.reshape(3 * n, 3 * n))
-    counts, columns, values = _by_rows(i, j, blocks, n)
+        return kind.wrap(values)
+    counts, columns = pattern.indices()
     if kind.container != "torch":
         starts = np.concatenate([[0], counts.cumsum(0).cpu().numpy()])
         return csr_array((values.cpu().numpy(), columns.cpu().numpy(), starts), shape=(3 * n, 3 * n))
@@ -94,8 +94,8 @@ def _springs(points: Tensor, cutoff: float) -> Tensor:
     return pairs
 
 
-def _blocks(points: Tensor, cutoff: float, constants: Tensor, exponent: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The row node, column node and 3 × 3 block of all that is not zero, in torch so that gradients follow."""
+def _blocks(points: Tensor, cutoff: float, constants: Tensor, exponent: float) -> tuple[Pattern, Tensor]:
+    """Each spring's 3 × 3 block, in torch so that gradients follow."""
     i, j = _springs(points.detach(), cutoff).T
     if constants.shape not in ((), i.shape):
         raise InputError(
@@ -107,18 +107,7 @@ def _blocks(points: Tensor, cutoff: float, constants: Tensor, exponent: float) -
     check_memory(1200 * len(i), f"A Hessian of {len(i):,} springs", "Lower the cutoff.")
     d = points[i] - points[j]
     blocks = (constants * d.square().sum(dim=1) ** (-1 - exponent / 2))[:, None, None] * (d[:, :, None] * d[:, None, :])
-    diagonal = blocks.new_zeros(len(points), 3, 3).index_add(0, i, blocks).index_add(0, j, blocks)
-    diagonal = diagonal.triu() + diagonal.triu(1).mT  # a GPU sums each entry in its own order
-    nodes = torch.arange(len(points), device=points.device)
-    return torch.cat([i, j, nodes]), torch.cat([j, i, nodes]), torch.cat([-blocks, -blocks, diagonal])
-
-
-def _by_rows(i: Tensor, j: Tensor, blocks: Tensor, n: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's length, and the columns and values in row-major order. Sorting blocks is 9 times less work."""
-    thirds = torch.arange(3, device=i.device)
-    order = ((3 * i[:, None] + thirds) * n + j[:, None]).flatten().argsort()
-    columns = (3 * j[order // 3, None] + thirds).flatten()
-    return (3 * i.bincount(minlength=n)).repeat_interleave(3), columns, blocks.reshape(-1, 3)[order].flatten()
+    return Pattern(i, j, len(points)), blocks
 
 
 def _dense(points: Tensor, cutoff: float, constant: float, exponent: float) -> Tensor:

@@ -10,7 +10,7 @@ from derivative_checks import EVERY_ORDER, FIRST_ORDER, check_derivatives, check
 
 from pliant import InputError
 from pliant.solvers.molecular import elastic_network as en
-from pliant.solvers.molecular.elastic_network import network, normal_modes, response
+from pliant.solvers.molecular.elastic_network import assembly, network, normal_modes, response
 
 KINDS = [{"kind": "directional"}, {"kind": "block_norm"}, {"kind": "force", "force": [0.3, -1.0, 2.0]}]
 
@@ -108,7 +108,7 @@ def test_all_routes_give_one_hessian(cutoff, n, monkeypatch):
     H = en.hessian(xyz, cutoff, 2.5)
     assert H.shape == (3 * n, 3 * n) and (H == H.T).all()
     assert H.trace() == pytest.approx(2.5 * ((np.linalg.norm(xyz[:, None] - xyz, axis=-1) < cutoff).sum() - n))
-    monkeypatch.setattr(network, "_SLAB", 1000)
+    monkeypatch.setattr(network, "_SLAB", 1000), monkeypatch.setattr(assembly, "_SLAB", 1000)
     for other in (
         en.hessian(xyz, cutoff, 2.5),
         en.hessian(xyz, cutoff, 2.5, sparse=True).toarray(),
