@@ -58,3 +58,21 @@ def test_too_many_points_are_refused(tmp_path, monkeypatch):
     for attempt in (lambda: point_files.read_points(tmp_path / "a.npy"), lambda: read(tmp_path, "", "{x} {y} {z}")):
         with pytest.raises(pliant.InputError, match="has 9 points, past the limit of 8"):
             attempt()
+
+
+@pytest.mark.filterwarnings("ignore:.*not finite")
+@pytest.mark.parametrize("seed", range(20))
+def test_a_damaged_line_is_refused_or_leaves_the_other_points_alone(tmp_path, seed):
+    random, path = np.random.default_rng(seed), tmp_path / "scan.txt"
+    separator = random.choice([",", ";", " ", "\t"])
+    for _ in range(30):
+        lines = [separator.join(map(str, row)) for row in [["x", "y", "z"], *POINTS.tolist()]]
+        row, place = random.integers(1, len(lines)), random.integers(12)
+        lines[row] = lines[row][:place] + random.choice(list(',; \t"#-.ex')) + lines[row][place + 1 :]
+        path.write_text("\n".join(lines))
+        try:
+            found = point_files.read_points(path).tolist()
+        except pliant.InputError as error:
+            assert "on line" in str(error)
+        else:
+            assert all(point in found for point in np.delete(POINTS, row - 1, 0).tolist())
