@@ -20,7 +20,6 @@ from pliant.solvers.model.phases import Items, Loop, Phase, Reduction, Stage, co
 
 MAX_STEPS = 400
 _CONDITION = 50  # times the rounding of a block's largest entry, which is added to its diagonal
-_FINEST = 0.1  # of the tolerance
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def precondition(y: Unknowns, tolerance: float) -> Stage:
         inverse = _inverse(unpacked(entries) * (1 / trace) + IDENTITY * (_CONDITION * epsilon)) * (1 / trace)
         env.cloth.work.preconditioner[vertex] = array([*packed(inverse), *(1 / entries[6:])])
         limpness, rounding = 3 * mass[0] / np.trace(unpacked(own)), trace * (motion @ motion) * epsilon**2
-        env.cloth.work.product[vertex, 0] = mass[0] * limpness * (_FINEST * tolerance) ** 2 + rounding
+        env.cloth.work.product[vertex, 0] = mass[0] * limpness * tolerance**2 + rounding
         return mass[0] * sqrt(limpness) * tolerance**2 + rounding
 
     return [

@@ -65,7 +65,8 @@ class Law:
         load, self.stiffness = contact.scale * maximum(grown - 1, 0.0), contact.scale * grown / contact.softness
         self.load = load + self.stiffness * (self.depth - self.pressed)
         self._friction, self._firmness = contact.friction, where(is_particle, 0.0, 1 / _CREEP)
-        self.limit = grip + tangent(self._friction * self.load)
+        felt = where(env.plan.cloth_jammed[()] != 0, constant(self.load), self.load)  # see `solve`
+        self.limit = grip + tangent(self._friction * felt)
         self.sliding = u + contact.offset - self.normal * (self.normal @ (u + contact.offset))
         self.speed, sticking = norm(self.sliding), contact.stick + self.limit * self._firmness
         self.slips = ~self.is_pin & (sticking * self.speed > self.limit)
@@ -148,9 +149,9 @@ def linearise_exactly(env: Env, index: Scalar) -> None:
     contact.write(damper=packed(law.damper(law.sliding * (1 / law.speed))), traction=law.coupling())
 
 
-def transposed_impulse(contact: Contact, u: Array) -> Array:
+def transposed_impulse(contact: Contact, u: Array, coupled: Scalar) -> Array:
     """(∂j/∂u)ᵀ u, after `linearise_exactly`."""
-    return contact.normal * (contact.traction @ u) - unpacked(contact.damper) @ u
+    return contact.normal * where(coupled, contact.traction @ u, 0.0) - unpacked(contact.damper) @ u
 
 
 def block(env: Env, contact: Contact, weight: Scalar, lever: Array) -> Array:

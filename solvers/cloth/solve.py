@@ -5,7 +5,8 @@
 It is backward Euler, with the elements linearised about the start of the substep (Baraff and Witkin 1998). Only contact
 is then not linear. A round takes each contact's law anew, solves the joints with the cloth held, and then the cloth
 with the joints giving way. Rounds end when one finds nothing to do. The adjoint makes the same rounds on the transposed
-system, in which they bring in the one part that is not symmetric: the load's effect on friction.
+system, in which they bring in the one part that is not symmetric: the load's effect on friction. Where friction
+jams, that would make them grow, and the substep's adjoint goes without it.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from pliant.solvers.rigid.joint_forces import System
 
 _SOLUTION = solver.Unknowns(lambda env: env.cloth.work.solution, lambda env: env.scratch.change)
 _MULTIPLIERS = solver.Unknowns(lambda env: env.cloth.work.residual.adjoint, lambda env: env.scratch.residual.adjoint)
-_TOLERANCE = 1e-3  # [m/s] of a substep's velocities, in float32
+_TOLERANCE = 1e-4  # [m/s] of a substep's velocities, in float32
 _FORCING = 1e-2  # by which a round shrinks the size of the residual, if that is not enough
 _ROUNDS = 24
 
@@ -84,7 +85,7 @@ def _adjoint(features: Features) -> Stage:
     def push_contact(env: Env, index: Scalar) -> None:
         contact = Contact(env, index)
         u = contact.motion(y.vertices(env).__getitem__) - contact.kick(y.joints(env) if movable else None)
-        contact.write(trial=contact_law.transposed_impulse(contact, u))
+        contact.write(trial=contact_law.transposed_impulse(contact, u, env.plan.cloth_jammed[()] == 0))
 
     def push_elements(env: Env, element: Scalar) -> None:
         elements.store_impulses(env, element, y.vertices(env).__getitem__, loaded=False)
@@ -118,10 +119,10 @@ def _adjoint(features: Features) -> Stage:
 
 
 def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Callable[[Env], Scalar]) -> Stage:
-    limit, negligible = _ROUNDS * (4 if features.double else 1), _TOLERANCE / 4 if y is _SOLUTION else None
+    limit, negligible = _ROUNDS * (4 if features.double else 1), 2 * _TOLERANCE if y is _SOLUTION else None
 
     def begin(env: Env, _: Scalar) -> None:
-        env.plan.cloth_unsettled[()] = 1
+        env.plan.cloth_unsettled[()], env.plan.cloth_jammed[()] = 1, 0
 
     def decide(env: Env, _: Scalar) -> None:
         """The last round takes no step, so that the joints have always met the final contacts."""
@@ -129,8 +130,9 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         with when(env.round == 0):
             scratch.cloth_first_size[()] = size
         is_open = (size > 2 * target(env)) | (env.plan.cloth_unsettled[()] != 0)
-        if y is _MULTIPLIERS:  # where friction jams, its rounds would grow
-            is_open = is_open & ((env.round < 3) | (size < scratch.cloth_first_size[()]))
+        if y is _MULTIPLIERS:
+            with when((env.round >= 2) & (size > scratch.cloth_first_size[()])):
+                env.plan.cloth_jammed[()] = 1
         env.plan.cloth_goes_on[()] = where(is_open & (env.round < limit - 1) & env.finite([size]), 1, 0)
         scratch.cloth_target[()], env.plan.cloth_unsettled[()] = (
             maximum(target(env), size * _FORCING ** (1 + features.double)),

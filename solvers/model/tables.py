@@ -194,6 +194,7 @@ _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_touched": (),
     "cloth_unsettled": (),  # whether the last round went far from where it was linearised
     "cloth_goes_on": (),
+    "cloth_jammed": (),  # see `cloth.solve`
     "cloth_rounds": (),
     "cloth_steps": (),
 }
