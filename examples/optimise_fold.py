@@ -61,7 +61,7 @@ def optimise(iterations: int) -> Iterator[dict[str, float]]:
 
 
 def main() -> None:
-    args = loss_plot.start(__doc__, iterations=15, plot="optimise_fold.png")
+    args = loss_plot.start(__doc__, iterations=12, plot="optimise_fold.png")
     loss_plot.write(args.plot, loss_plot.follow(optimise(args.iterations)), {})
 
 

@@ -58,7 +58,7 @@ def precondition(y: Unknowns, tolerance: float) -> Stage:
         return mass[0] * sqrt(limpness) * tolerance**2 + rounding
 
     return [
-        Phase(elements.store_blocks, "elements", waits=False),
+        Phase(elements.store_blocks, "elements"),
         Reduction(invert, "vertices", "cloth_enough", wide=True),
         Reduction(lambda env, vertex: env.cloth.work.product[vertex, 0], "vertices", "cloth_ample", wide=True),
     ]

@@ -16,6 +16,7 @@ from pliant.solvers.model.records import MAX_BIRTHS, POINTS, RECORDS, World
 LINK_SUMS = 27  # the impulse on a link (6 numbers), then the packed inertia of the nodes that it touches (21)
 REDUCTION_LANES = 32
 GPU_LANES = 256  # of a team, in a scene with anything deformable
+CLOTH_LANES = 1024  # where cloth is most of the work; one such team fills a multiprocessor
 
 COUNTS = (
     *RECORDS,
@@ -184,7 +185,7 @@ _CLOTH_SCRATCH: dict[str, Shape] = {
     "cloth_pull": ("dofs",),  # see `cloth.links`
     "cloth_origin": ("dofs",),
     "cloth_inertia": ("dofs", "dofs"),
-    "lane_results": (GPU_LANES,),
+    "lane_results": (CLOTH_LANES,),
     # See `cloth.conjugate_gradients`.
     **{f"cloth_{name}": () for name in ("size", "last_size", "first_size", "enough", "ample", "target", "curvature")},
 }

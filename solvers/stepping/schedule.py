@@ -9,7 +9,7 @@ from pliant._errors import InputError, suggest
 from pliant.solvers.grid.encoding import Encoding
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
-from pliant.solvers.model.tables import GPU_LANES
+from pliant.solvers.model.tables import CLOTH_LANES, GPU_LANES
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.warp import WARP
 
@@ -87,6 +87,8 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     wide = wide and packing.model.likely_particles >= _GPU_WIDE_FROM and n_envs < _multiprocessors()
     if not packing.features.deformable:
         return Schedule(on_gpu, chunked, _RIGID_TEAMS * _multiprocessors(), WARP, together=_RIGID_TOGETHER)
+    if not chunked and packing.counts["vertices"] > max(2 * GPU_LANES, packing.model.likely_particles / 4):
+        return Schedule(on_gpu, chunked, _multiprocessors(), CLOTH_LANES, is_sorted)
     return Schedule(on_gpu, chunked, (8 if chunked else 2) * _multiprocessors(), GPU_LANES, is_sorted, wide_loops=wide)
 
 
