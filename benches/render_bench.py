@@ -13,12 +13,15 @@ import pliant
 
 
 def measure(sim: Any, camera: pliant.Camera, frames: int) -> float:
-    """Milliseconds a frame. Every environment must show its soft body."""
+    """Milliseconds a frame. Every environment must show its soft body, and look as the first does."""
     body = next(index for index, name in enumerate(sim) if hasattr(type(sim[name]), "surface"))
     shares = (sim.segment(camera) == body).float().mean((1, 2))
     require_within(
         "the soft body's share of a picture", [float(shares.min()), float(shares.max())], [2e-3] * 2, [0.6] * 2
     )
+    colors = sim.render(camera)[0].short()
+    unlike = ((colors - colors[0]).abs() > 2).float().mean((1, 2, 3)).max()
+    require_within("the share of a picture that is unlike the first", [float(unlike)], [0], [2e-3])
 
     def draw(_: int) -> None:
         sim.render(camera)

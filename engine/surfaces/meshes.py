@@ -141,7 +141,7 @@ def _smooth(dtype: torch.dtype, **arguments: Any) -> None:
     a = SimpleNamespace(**arguments)
     points, normals = Table(a.points, (0, 3)), Table(a.normals, (0, 3))
     for vertex in each(lambda: a.count):
-        own, share = points[vertex], 1 / (1.0 + a.starts[vertex + 1] - a.starts[vertex])
+        own, share = points[vertex], 1 / (a.starts[vertex + 1] - a.starts[vertex] + 1)
         shift, normal = Variable(m.zeros(3)), Variable(normals[vertex])
         for neighbour, _ in _ring(a, vertex):
             shift.add(points[neighbour] - own)

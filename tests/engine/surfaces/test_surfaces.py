@@ -14,6 +14,7 @@ from tap_scene import tap
 import pliant
 from pliant.engine.drawing.renderer import Renderer
 from pliant.engine.surfaces.isosurface import isosurface
+from pliant.engine.surfaces.meshes import Rings
 
 FROM_THE_SIDE = pliant.Camera(position=[0, -0.4, 0.05], look_at=[0, 0, 0.05], width=96, height=64, shadows=False)
 
@@ -70,6 +71,17 @@ def test_marching_cubes_closes_round_a_random_mist(device):
     mesh = isosurface(spots, torch.ones(1, 6000, dtype=torch.bool, device=device), grey, envs, 1.0)
     found = trimesh.Trimesh(mesh.points.cpu().numpy(), mesh.faces.cpu().numpy(), process=False)
     assert found.is_watertight and found.is_winding_consistent and found.body_count > 100
+
+
+def test_the_last_surface_of_a_large_batch_is_smoothed_as_the_first(device):
+    """Its corners are numbered past what float32 counts exactly."""
+    ball, smoothed = trimesh.creation.icosphere(2), []
+    points = torch.tensor(np.vstack([[0, 0, 0], ball.vertices]), dtype=torch.float32, device=device)
+    for before in (0, 2**24 // 3):
+        faces = torch.tensor(ball.faces + 1, dtype=torch.int32, device=device)
+        rings = Rings(torch.cat([faces.new_zeros(before, 3), faces]), len(points))
+        smoothed.append(rings.smoothed(points, points)[0][1:])
+    assert torch.equal(*smoothed) and not torch.equal(smoothed[0], points[1:])
 
 
 def test_a_skin_keeps_its_corners_and_follows_a_great_stretch_and_a_bend():
