@@ -47,7 +47,7 @@ def test_an_input_is_not_kept():
 
 
 CHAIN = """
-import threading, torch
+import sys, threading, torch
 from pliant.solvers.runtime.autograd import first_order
 
 @first_order("A step")
@@ -57,12 +57,14 @@ class Step(torch.autograd.Function):
 
 def run():
     x = torch.zeros(1, requires_grad=True)
-    for _ in range(50_000):
+    for _ in range(length):
         x = Step.apply(x)
     del x
     print("freed")
 
-threading.stack_size(2**19)
+# Python 3.13 nests deallocations thousands deep before it defers them, with plain torch too.
+length, stack = (50_000, 2**19) if sys.version_info < (3, 13) else (200_000, 2**23)
+threading.stack_size(stack)
 threading.Thread(target=run).start()
 """
 
