@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import brentq
 
 import pliant
+from pliant.engine.tensors import quaternions
 
 G = 9.81
 TOWEL = {"type": "fabric", "area_density": 0.15, "stretch_stiffness": 300, "bending_stiffness": 2e-6, "thickness": 5e-4}
@@ -149,29 +150,26 @@ def move_hand(sim, start, end, seconds, grip, watch=lambda: None):
 
 
 def pinch(sim, grip=10.0, watch=lambda: None):
-    """The height of the towel's top under the hand when it is lifted, then when it has been shaken; and its height
-    after the hand has opened.
+    """The height of the lifted towel's bottom; how far it slips between the fingers as it is shaken; and the height
+    of its top after the hand has opened [m].
     """
     above, low, high, aside = [0.55, 0, 0.12], [0.55, 0, 0.1128], [0.55, 0, 0.28], [0.58, 0.02, 0.29]
 
-    def slack():
-        return float(sim["arm"].link_pose("hand")[0][0, 2] - sim["towel"].positions[0, :, 2].max())
+    def in_hand():
+        position, orientation = sim["arm"].link_pose("hand")
+        return quaternions.rotate(quaternions.conjugate(orientation), sim["towel"].positions[0] - position)
 
     move_hand(sim, above, low, 0.2, 0.0, watch)
     move_hand(sim, low, low, 0.5, 0.0, watch)
     move_hand(sim, low, low, 0.3, grip, watch)
     move_hand(sim, low, high, 0.6, grip, watch)
-    lifted, bottom = slack(), float(sim["towel"].positions[0, :, 2].min())
+    lifted, bottom = in_hand(), float(sim["towel"].positions[0, :, 2].min())
     for start, end in [(high, aside), (aside, high)] * 2:
         move_hand(sim, start, end, 0.12, grip, watch)
-    shaken = slack()
+    gripped = (lifted[:, :2].abs() < 0.008).all(1) & (lifted[:, 2] > 0.096) & (lifted[:, 2] < 0.112)
+    slip = float((in_hand() - lifted)[gripped].mean(0).norm())
     move_hand(sim, high, high, 0.8, -2.0, watch)
-    return {
-        "lifted": lifted,
-        "bottom": bottom,
-        "shaken": shaken,
-        "released": float(sim["towel"].positions[0, :, 2].max()),
-    }
+    return {"bottom": bottom, "slip": slip, "released": float(sim["towel"].positions[0, :, 2].max())}
 
 
 def gripped_weight(share, grip=2.0, friction=0.6):

@@ -87,6 +87,8 @@ class Task:
         self._cloud_camera = camera or clouds.usual_camera(scene.camera)
         self.steps = torch.zeros(n_envs, dtype=torch.int64, device=self.device)  # actions since each reset
         count = sum(sim[name].n_particles for name in sim if isinstance(sim[name], SoftBody))
+        if count and self.observes == "surfaces":
+            count = max(count, self._cloud_camera.width * self._cloud_camera.height)
         n_points = n_points if "points" in self.sensors else 0
         if "points" in self.sensors and not (hasattr(n_points, "__index__") and 1 <= n_points <= count):
             raise InputError(f"n_points should be a whole number from 1 to the scene's {count:,}, but is {n_points!r}.")

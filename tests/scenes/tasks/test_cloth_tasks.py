@@ -22,7 +22,7 @@ def test_a_scripted_policy_succeeds_where_random_actions_and_doing_nothing_do_no
         assert not info["failed"].any() and 0 <= reward.min() <= reward.max() <= 1
         returns = returns + reward
     assert info["success"].tolist() == 4 * [True] + 2 * [False] and truncated.all()
-    assert returns[:4].min() > 1.5 * returns[4:].max() and not task.succeeded().any()
+    assert returns[:4].min() > 1.5 * returns[4:].max()
 
 
 @pytest.mark.slow

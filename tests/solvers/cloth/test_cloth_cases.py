@@ -37,8 +37,7 @@ def test_g4_a_panda_pinches_a_towel_lifts_it_shakes_it_and_lets_it_fall():
     sim, crossed = cases.pinch_scene(), []
     found = cases.pinch(sim, watch=lambda: crossed.append(crossings(sim["towel"])))
     print("G4", found, "crossings", max(crossed))
-    assert found["bottom"] > 0.03 and found["lifted"] < 0.1124  # which is the fingertips' place
-    assert abs(found["shaken"] - found["lifted"]) < 1e-3 and found["released"] < 0.06 and not any(crossed)
+    assert found["bottom"] > 0.03 and found["slip"] < 1e-3 and found["released"] < 0.06 and not any(crossed)
 
 
 def test_g4_a_strip_slips_between_the_fingers_at_coulombs_limit():
