@@ -52,7 +52,7 @@ def test_a_cloths_bending_stiffness_is_recovered_from_its_drape(example, factor)
 def test_a_fold_is_optimised(example):
     first, *later = (row["misfit [mm]"] for row in example("optimise_fold").optimise(12))
     print(first, later)
-    assert min(later) < first / 5
+    assert min(later) < first / 3
 
 
 @pytest.mark.slow

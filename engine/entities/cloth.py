@@ -31,6 +31,7 @@ class ThinBody(SoftBody):
         rows = batch.packing.cloth_indices
         places = {"x": rows("x")[self._vertices], "v": rows("motion")[self._vertices, :3]}
         places |= {"_slack": rows("slack")[self._vertices, :3], "_tension": rows("tension")[self._elements]}
+        places["_anchor"] = rows("anchor")[self._vertices]
         if self._piece.radius:
             places |= {
                 "_spin": rows("motion")[self._vertices, 3],
@@ -76,6 +77,11 @@ class ThinBody(SoftBody):
     @property
     def carried(self) -> dict[str, torch.Tensor]:
         return {}
+
+    def set_positions(self, x: Values, envs: Envs = None) -> None:
+        """Pins hold their vertices where they are put."""
+        super().set_positions(x, envs)
+        self._batch.write_state(self._fields["_anchor"], 0.0, envs, "x", particles=True)
 
     def set_velocities(self, v: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._fields["v"], v, envs, "v", particles=True)

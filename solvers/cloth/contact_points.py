@@ -14,10 +14,13 @@ from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import Surface
 from pliant.solvers.particles.soft_body import SoftBody
+from pliant.solvers.rigid import spatial
+from pliant.solvers.rigid.kinematics import chain
 
 _UP = array([0.0, 0.0, 1.0])
 _PIN_FIRMNESS = 30  # times the stiffness of the mesh about a vertex
 _PIN_FREQUENCY = 1e4  # [1/s] of a lone vertex on its pin
+_PIN_LOAD = 200  # times its link's mass, at most; or float32 would lose that mass beside it
 _STICKY_FRICTION = 5.0
 _PARTICLE_FIRMNESS = 0.3  # a particle's spring over m / h². It acts a substep late, and is stable below ½
 _PARTICLE_RANGE = 4.0  # radii in which that spring stiffens by e
@@ -55,6 +58,8 @@ def _pin(env: Env, contact: Contact) -> None:
         0.0,
     )
     firmness = h * h * (_PIN_FIRMNESS * mesh_stiffness + piece.vertex_mass * _PIN_FREQUENCY**2)
+    if env.features.movable:
+        firmness = firmness / (1 + firmness * _lightness(env, shape.record.link, shape.arm(x)) / _PIN_LOAD)
     rows = {"normal": _UP, "depth": -slack[2], "offset": slack[:3] * (1 / h), "stick": firmness, "arm": shape.arm(x)}
     rows |= {"drift": shape.velocity(x) + cross(spin, cross(spin, shape.arm(x))) * (h / 2)}  # along the chord
     levers = zeros(2, 3)
@@ -67,6 +72,16 @@ def _pin(env: Env, contact: Contact) -> None:
         rows["drift"] = rows["drift"] + cross(spin, outward) * where(is_twist, piece.record.radius, 0.0)
         levers[0] = where(is_twist, around, 0.0)
     _store(env, contact, [1.0, 0.0, 0.0, 0.0], levers, scale=firmness / h, softness=1.0, **rows)
+
+
+def _lightness(env: Env, link: Scalar, arm: Array) -> Scalar:
+    """About one over the mass that a link has at a point [1/kg]; or 0 if forces do not move it."""
+    scratch, total = env.scratch, Variable(0.0)
+    with when(env.link(link).movable != 0):
+        for dof in chain(env, link):
+            velocity = spatial.point_velocity(scratch.jacobian[link, dof], arm)
+            total.add(velocity @ velocity / scratch.mass_matrix[dof, dof])
+    return total.get()
 
 
 def _on_shape(env: Env, contact: Contact) -> None:

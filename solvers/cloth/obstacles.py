@@ -47,15 +47,23 @@ def _find_pins(env: Env, vertex: Scalar, pin: Scalar, finder: Finder) -> None:
 
 
 def _feels(env: Env, vertex: Scalar, shape: PlacedShape, distance: Scalar) -> Scalar:
-    """A pinned vertex ignores what cannot give way to it. One that lies within what it hangs from ignores that."""
+    """A pinned vertex ignores what cannot give way to it. One that lies within what it hangs from ignores that, and
+    so does one just where its piece comes out.
+    """
     if Surface.PIN not in env.features.surfaces:
         return True
     mesh, piece, link = env.cloth.mesh, Piece(env, vertex), shape.record.link
-    pin = mesh.nearest_pin[vertex]
+    pinned = mesh.nearest_pinned[vertex]
+    pin = mesh.pin[pinned]
     holder, is_pinned = env.shape(maximum(pin, 0)).link, mesh.pin[vertex] >= 0
-    is_buried = piece.radius - distance > 0.75 * DEEPEST * softness(piece.radius, piece.record.spacing)
+    is_buried = Variable(False)
+    with when((pin >= 0) & (holder == link) & (link != 0)):
+        x, radius, spacing = env.cloth.before.x, piece.radius, piece.record.spacing
+        depth = radius - shape.distance(x[pinned])[0]
+        emerges = (depth > 0) & (norm(x[vertex] - x[pinned]) < depth + radius + spacing)
+        is_buried.set(emerges | (radius - distance > 0.75 * DEEPEST * softness(radius, spacing)))
     are_rigid = (env.link(holder).movable == 0) & (env.link(link).movable == 0)
-    return ~((is_pinned & ((holder == link) | are_rigid)) | ((pin >= 0) & (holder == link) & (link != 0) & is_buried))
+    return ~((is_pinned & ((holder == link) | are_rigid)) | is_buried.get())
 
 
 def sought_slope(edge: Array, first: Scalar, last: Scalar) -> Scalar:

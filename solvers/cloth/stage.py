@@ -3,13 +3,13 @@
 from pliant._trace import Scalar, when
 from pliant._trace.maths import maximum
 from pliant.solvers.cloth import (
-    contact_law,
     contact_points,
     contacts,
     edge_pairs,
     elements,
     obstacles,
     particles,
+    pins,
     proximity,
     solve,
     tree,
@@ -64,15 +64,9 @@ def _press_pads(env: Env, index: Scalar) -> None:
 
 def _advance_vertex(env: Env, vertex: Scalar) -> None:
     cloth, h = env.cloth, env.substep()
-    motion = cloth.work.solution[vertex]
-    x = cloth.before.x[vertex] + motion[:3] * h
+    start, motion = cloth.before.x[vertex], cloth.work.solution[vertex]
+    x = start + motion[:3] * h
     env.fail_if(~env.finite([x.sum() + motion.sum()]), Failure.NOT_FINITE)
     cloth.after.x[vertex], cloth.after.motion[vertex] = x, motion
-    if Surface.PIN not in env.features.surfaces:
-        return
-    for place in range(1 + env.features.cables):
-        with when((index := cloth.work.pin_contact[vertex, place]) >= 0):
-            pin = Contact(env, index)
-            u = contact_law.velocity(pin, cloth.work.solution.__getitem__, env.scratch.cloth_change)
-            for axis, speed in [(3, pin.normal @ u)] if place else enumerate(u):
-                cloth.after.slack[vertex, axis] = cloth.before.slack[vertex, axis] + speed * h
+    if Surface.PIN in env.features.surfaces:
+        pins.advance(env, vertex, start)

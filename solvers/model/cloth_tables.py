@@ -86,7 +86,7 @@ class ClothLayouts:
 _INTEGERS: dict[str, Shape] = {
     "piece": ("vertices",),
     "pin": ("vertices",),  # the shape that holds it, or -1
-    "nearest_pin": ("vertices",),  # of its piece's pins
+    "nearest_pinned": ("vertices",),  # of its piece's vertices; or itself
     "corner_count": ("vertices",),
     "corner_at": ("vertices", "most_corners"),
     "neighbour_count": ("vertices",),
@@ -116,6 +116,7 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         "x": ("vertices", 3),
         "motion": ("vertices", width),
         "slack": ("vertices", width),  # how far a pinned vertex has been drawn from its place
+        "anchor": ("vertices", 4),  # that place in its link's frame, and 1 once that is known
         "director": ("vertices", 3 * cables),
         "tension": ("elements", 3),  # along each edge, in the last substep [N]
     }

@@ -64,7 +64,8 @@ def add_pieces(assembly: Assembly, model: Model, start: Start) -> None:
             rests.append(rest.of_sheet(plan.local, plan.faces, partial(_are_free_once_placed, plan.pins, entity)))
         model.pieces[plan.index].measure = rests[-1].arrays["measure"].mean()
         velocity = entity.velocity + np.cross(entity.angular_velocity, x - entity.position)
-        rows.append({"x": x, "velocity": velocity, "piece": np.full(len(x), plan.index), **_pins(model, plan.pins, x)})
+        pins = _pins(model, plan.pins, x, model.pieces[plan.index].first)
+        rows.append({"x": x, "velocity": velocity, "piece": np.full(len(x), plan.index), **pins})
     by_vertex = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
     arrays, counts = topology.joined(rests, by_vertex["x"])
     model.cloth = ClothMesh(arrays | by_vertex, counts)
@@ -72,7 +73,7 @@ def add_pieces(assembly: Assembly, model: Model, start: Start) -> None:
     start.cloth = {"x": by_vertex["x"], "motion": motion} | {k: arrays[k] for k in ("director",) if k in arrays}
 
 
-def _pins(model: Model, regions: list[Region], x: np.ndarray) -> dict[str, np.ndarray]:
+def _pins(model: Model, regions: list[Region], x: np.ndarray, first: int) -> dict[str, np.ndarray]:
     from scipy.spatial import cKDTree
 
     pin = np.full(len(x), -1)
@@ -81,7 +82,8 @@ def _pins(model: Model, regions: list[Region], x: np.ndarray) -> dict[str, np.nd
         model.shapes.append(Shape(region.link, Form.PLANE, surface=Surface.PIN))
     if regions and model.bodies:  # particles look for pins in any scene that has one
         model.pin_of.setdefault(0, np.zeros(0, int))
-    return {"pin": pin, "nearest_pin": pin[pin >= 0][cKDTree(x[pin >= 0]).query(x)[1]] if regions else pin}
+    nearest = np.flatnonzero(pin >= 0)[cKDTree(x[pin >= 0]).query(x)[1]] if regions else np.arange(len(x))
+    return {"pin": pin, "nearest_pinned": first + nearest}
 
 
 def _are_free(regions: list[Region], points: np.ndarray) -> np.ndarray:

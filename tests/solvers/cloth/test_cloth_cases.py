@@ -6,7 +6,7 @@ import cloth_cases as cases
 import numpy as np
 import pytest
 from cloth_cases import TABLE, TOWEL, ball, box, build, cable, crossings, points, run, sheet
-from scenery import check, miss
+from scenery import check, miss, series
 
 pytestmark = pytest.mark.slow
 
@@ -156,6 +156,33 @@ def test_a_steel_rod_topples_as_a_rigid_one_does():
 def test_a_limp_thread_runs_off_a_smooth_post(modulus):
     thread = {"type": "rod", "youngs_modulus": modulus, "bending_factor": 1e4 / modulus}
     check("running off", cases.running_off(thread), 1, rel=0.1)
+
+
+@pytest.mark.parametrize("material", ["rope", "electric_cable"])
+@pytest.mark.parametrize("mass", [0.01, 0.1])
+def test_a_light_plug_swings_on_a_stiff_cord_and_gains_no_speed(material, mass):
+    pins = [{"shape": ball(1e-3), "position": [0, 0, 0.3]}, {"shape": ball(1e-3), "to": "plug"}]
+    plug = {"type": "rigid", "shape": box(0.01, 0.01, 0.04), "position": [0, 0, -0.02], "mass": mass}
+    entities = {"cord": cable([[0, 0, 0.3], [0, 0, 0]], 0.003, material, pins=pins), "plug": plug}
+    sim = build(entities, scene={"dt": 0.01})
+    sim["plug"].set_velocity(linear=[0.3, 0, 0])
+    assert 0.1 < series(sim, 60, lambda: sim["plug"].velocity.norm()).max() < 0.31
+
+
+def test_a_cord_that_is_clamped_to_a_waving_hand_neither_shakes_it_nor_drifts():
+    arm = {"type": "robot", "model": "panda", "gravity_compensation": True}
+    arm |= {"joint_positions": [0, 0.5, 0, -1.9, 0, 2.4, 0.8, 0.02, 0.02]}
+    arm |= {"start": {"link": "hand", "position": [0.55, 0, 0.5], "orientation": cases.DOWN}}
+    pins = [{"shape": ball(0.015), "position": [0.61, 0, 0.5], "to": "arm.hand"}]
+    cord = cable([[0.61, 0, 0.5], [0.91, 0, 0.5]], 0.006, "electric_cable", pins=pins)
+    sim, fastest = build({"arm": arm, "cord": cord}, scene={"dt": 0.01}), 0.0
+    start = sim["arm"].joint_positions
+    for step in range(200):
+        sim["arm"].control(position=start + 0.3 * math.sin(step * 0.03) * start.new_tensor([1, 0, 0, 1, 0, 0, 1, 0, 0]))
+        sim.step()
+        fastest = max(fastest, float(sim["arm"].joint_velocities.abs().max()))
+    assert 0.3 < fastest < 1.0
+    check("pin [m]", (sim["cord"].positions[0, 0] - sim["arm"].link_pose("hand")[0][0]).norm(), 0.06, abs=1e-4)
 
 
 def test_paper_takes_no_more_substeps_than_a_towel():
