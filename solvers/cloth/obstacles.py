@@ -9,6 +9,7 @@ from pliant.solvers.cloth.memory import Piece, neighbours
 from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import Form, Surface
+from pliant.solvers.rigid.kinematics import chain_dof
 
 LEAN = 0.05  # [rad]
 _HALVINGS = 14
@@ -56,14 +57,22 @@ def _feels(env: Env, vertex: Scalar, shape: PlacedShape, distance: Scalar) -> Sc
     pinned = mesh.nearest_pinned[vertex]
     pin = mesh.pin[pinned]
     holder, is_pinned = env.shape(maximum(pin, 0)).link, mesh.pin[vertex] >= 0
-    is_buried = Variable(False)
-    with when((pin >= 0) & (holder == link) & (link != 0)):
+    is_buried, is_holder = Variable(False), _welded_to(env, holder) == _welded_to(env, link)
+    with when((pin >= 0) & is_holder & (link != 0)):
         x, radius, spacing = env.cloth.before.x, piece.radius, piece.record.spacing
         depth = radius - shape.distance(x[pinned])[0]
         emerges = (depth > 0) & (norm(x[vertex] - x[pinned]) < depth + radius + spacing)
         is_buried.set(emerges | (radius - distance > 0.75 * DEEPEST * softness(radius, spacing)))
     are_rigid = (env.link(holder).movable == 0) & (env.link(link).movable == 0)
-    return ~((is_pinned & ((holder == link) | are_rigid)) | is_buried.get())
+    return ~((is_pinned & (is_holder | are_rigid)) | is_buried.get())
+
+
+def _welded_to(env: Env, link: Scalar) -> Scalar:
+    """A number that links share if one joint moves them as one."""
+    last = Variable(-1 - link)
+    with when((depth := env.link(link).depth) > 0):
+        last.set(chain_dof(env, link, depth - 1))
+    return last.get()
 
 
 def sought_slope(edge: Array, first: Scalar, last: Scalar) -> Scalar:

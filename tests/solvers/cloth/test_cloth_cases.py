@@ -6,7 +6,7 @@ import cloth_cases as cases
 import numpy as np
 import pytest
 from cloth_cases import TABLE, TOWEL, ball, box, build, cable, crossings, points, run, sheet
-from scenery import check, miss, series
+from scenery import check, miss, robot, series
 
 pytestmark = pytest.mark.slow
 
@@ -183,6 +183,17 @@ def test_a_cord_that_is_clamped_to_a_waving_hand_neither_shakes_it_nor_drifts():
         fastest = max(fastest, float(sim["arm"].joint_velocities.abs().max()))
     assert 0.3 < fastest < 1.0
     check("pin [m]", (sim["cord"].positions[0, 0] - sim["arm"].link_pose("hand")[0][0]).norm(), 0.06, abs=1e-4)
+
+
+def test_a_cord_hangs_from_a_site_within_a_link(tmp_path):
+    body = """<body name="b"><joint axis="0 0 1"/><geom type="capsule" fromto="0 0 0 .2 0 0" size=".01"/>
+        <site name="tip" pos=".2 0 0"/></body>"""
+    pins = [{"shape": ball(1e-3), "position": [0.2, 0, 0], "to": "arm.tip"}]
+    sim = build({"arm": robot(tmp_path, body), "cord": cable([[0.2, 0, 0], [0.2, 0, -0.2]], 0.003, "rope", pins=pins)})
+    sim["arm"].control(velocity=2.0)
+    run(sim, 1.0)
+    assert 1 < sim["arm"].joint_velocities.item() < 2.1
+    assert (sim["cord"].positions[0, 0] - sim["arm"].link_pose("tip")[0][0]).norm() < 2e-4
 
 
 def test_paper_takes_no_more_substeps_than_a_towel():
