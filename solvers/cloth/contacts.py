@@ -13,7 +13,7 @@ from typing import Any
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
 from pliant._trace.maths import array, maximum, minimum, where, zeros
-from pliant.solvers.cloth.memory import Field, summed
+from pliant.solvers.cloth.memory import Field
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Phase, Stage
 from pliant.solvers.model.records import Failure
@@ -58,10 +58,10 @@ class Contact:
 
     def motion(self, field: Field) -> Array:
         """The part of u that vertices give."""
-        total, vertices, is_on_gpu = Variable(zeros(3)), self.vertex, self._env.cloth.is_on_gpu
-        for place, vertex in enumerate(vertices):
-            with when(is_on_gpu or vertex >= 0):  # without a branch, its loads are waited for at once
-                motion = where(vertex >= 0, field(where(vertex >= 0, vertex, maximum(*vertices[::2]))), 0.0)
+        total = Variable(zeros(3))
+        for place, vertex in enumerate(self.vertex):
+            with when(vertex >= 0):
+                motion = field(vertex)
                 total.add(motion[:3] * self.weight[place])
                 if self._env.features.cables and place % 2 == 0:
                     total.add(self.lever[place // 2] * motion[3])
@@ -82,30 +82,23 @@ def count(env: Env) -> Scalar:
 
 def touches(env: Env, vertex: Scalar) -> Iterator[tuple[Contact, Scalar, Array]]:
     """A run-time loop over a vertex's contacts, with its weight and its lever in each."""
-    first = env.cloth.work.first_touch[vertex]
-    for k in loop(env.cloth.work.touch_count[vertex]):
-        yield _touch(env, first + k)
-
-
-def _touch(env: Env, entry: Scalar) -> tuple[Contact, Scalar, Array]:
     work = env.cloth.work
-    touch = work.touch[entry]
-    index, place, lever = touch >> 2, touch & 3, zeros(3)
-    if env.features.cables:
-        lever = work.lever[index, place >> 1] * where(place & 1 == 0, 1.0, 0.0)
-    return Contact(env, index), work.weight[index, place], lever
+    first = work.first_touch[vertex]
+    for k in loop(work.touch_count[vertex]):
+        touch = work.touch[first + k]
+        index, place, lever = touch // 4, touch % 4, zeros(3)
+        if env.features.cables:
+            lever = work.lever[index, place // 2] * where(place % 2 == 0, 1.0, 0.0)
+        yield Contact(env, index), work.weight[index, place], lever
 
 
 def gather_impulse(env: Env, vertex: Scalar, name: str) -> Array:
     """`name` is "impulse" or "trial"."""
-    first, width = env.cloth.work.first_touch[vertex], env.cloth.width
-
-    def term(k: Scalar) -> Array:
-        contact, weight, lever = _touch(env, first + k)
+    total = Variable(zeros(env.cloth.width))
+    for contact, weight, lever in touches(env, vertex):
         impulse = getattr(contact, name)
-        return array([*(impulse * weight), lever @ impulse][:width])
-
-    return summed(env, env.cloth.work.touch_count[vertex], term, width)
+        total.add(array([*(impulse * weight), lever @ impulse][: env.cloth.width]))
+    return total.get()
 
 
 class Finder:

@@ -1,13 +1,13 @@
 """The impulses of elements, linear in the vertices' motion. Each is left at a corner, and vertices gather them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pliant._trace import Array, Scalar, Table, when
-from pliant._trace.maths import IDENTITY, array, exp, floor, log
+from pliant._trace import Array, Scalar, Variable, loop, when
+from pliant._trace.maths import IDENTITY, array, exp, floor, log, zeros
 from pliant.solvers.cloth import sheets
-from pliant.solvers.cloth.memory import Field, Piece, packed, summed
+from pliant.solvers.cloth.memory import Field, Piece, packed
 from pliant.solvers.cloth.rods import Segment
 from pliant.solvers.cloth.sheets import Triangle
 from pliant.solvers.model.environment import Env
@@ -26,7 +26,10 @@ def store_impulses(env: Env, index: Scalar, field: Field, loaded: bool) -> None:
 
 
 def gather_impulse(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array:
-    impulse = _over_corners(env, vertex, env.cloth.work.corner_impulse, env.cloth.width)
+    total = Variable(zeros(env.cloth.width))
+    for corner in _corners_at(env, vertex):
+        total.add(env.cloth.work.corner_impulse[corner])
+    impulse = total.get()
     if env.features.sheets:
         impulse[:3] += sheets.bending_force(env, vertex, field, loaded) * env.substep()
     return impulse
@@ -46,7 +49,10 @@ def store_blocks(env: Env, index: Scalar) -> None:
 
 
 def gather_block(env: Env, vertex: Scalar) -> Array:
-    block = _over_corners(env, vertex, env.cloth.work.corner_block, 3 + env.cloth.width)
+    total = Variable(zeros(3 + env.cloth.width))
+    for corner in _corners_at(env, vertex):
+        total.add(env.cloth.work.corner_block[corner])
+    block = total.get()
     if env.features.sheets:
         block[:6] += packed(IDENTITY) * (sheets.bending_damper(env, vertex) * env.substep())
     return block
@@ -105,6 +111,6 @@ def _corners(env: Env, index: Scalar) -> list[Scalar]:
     return [index + k * env.count("elements") for k in range(3)]
 
 
-def _over_corners(env: Env, vertex: Scalar, table: Table, size: int) -> Array:
-    mesh = env.cloth.mesh
-    return summed(env, mesh.corner_count[vertex], lambda k: table[mesh.corner_at[vertex, k]], size)
+def _corners_at(env: Env, vertex: Scalar) -> Iterator[Scalar]:
+    for k in loop(env.cloth.mesh.corner_count[vertex]):
+        yield env.cloth.mesh.corner_at[vertex, k]

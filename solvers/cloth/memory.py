@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
-from pliant._trace.maths import array, minimum, where, zeros
+from pliant._trace.maths import array, where
 from pliant.materials.cloth import Fabric, Rod, Thin
 from pliant.solvers.model.cloth_tables import Planes, cloth_layouts
 from pliant.solvers.model.environment import Env
@@ -16,7 +16,6 @@ from pliant.solvers.model.tables import LINK_SUMS
 Field = Callable[[Scalar], Array]  # a motion for each vertex
 _Kind = TypeVar("_Kind", bound=Thin)
 _UPPER = np.triu_indices(3)
-_GROUP = 6
 
 
 class _Arrays:
@@ -38,14 +37,14 @@ class Cloth:
     sums: By link, what its contacts tell it. They are integers where threads share them.
     """
 
-    def __init__(self, env: Env, values: Memory, notes: Memory, sums: Memory, is_on_gpu: bool) -> None:
+    def __init__(self, env: Env, values: Memory, notes: Memory, sums: Memory) -> None:
         layouts, constants, start = cloth_layouts(env.features), env.constants, env.count("cloth_start")
         self.before, self.after = (_Arrays(env, (layouts.state, state.at(start))) for state in (env.before, env.after))
         integers, reals = (constants.array(f"cloth_{name}").memory for name in ("integers", "reals"))
         self.mesh = _Arrays(env, (layouts.integers, integers), (layouts.reals, reals))
         self.work = _Arrays(env, (layouts.values, values), (layouts.notes, notes))
         self.sums, self.is_shared = Table(sums, (0, LINK_SUMS)), notes.atomic
-        self.width, self.is_on_gpu = 3 + env.features.cables, is_on_gpu
+        self.width = 3 + env.features.cables
 
 
 class Piece:
@@ -110,15 +109,6 @@ def neighbours(env: Env, vertex: Scalar) -> Iterator[Scalar]:
     mesh = env.cloth.mesh
     for k in loop(mesh.neighbour_count[vertex]):
         yield mesh.neighbour[vertex, k]
-
-
-def summed(env: Env, count: Scalar, term: Callable[[Scalar], Array], size: int) -> Array:
-    """Σ term(k) for k below `count`. A GPU takes several terms a round, so that it waits for their loads at once."""
-    total, group = Variable(zeros(size)), _GROUP if env.cloth.is_on_gpu else 1
-    for first in loop(0, count, group):
-        later = [where(first + k < count, term(minimum(first + k, count - 1)), 0.0) for k in range(1, group)]
-        total.add(sum(later, term(first)))
-    return total.get()
 
 
 def packed(symmetric: Array) -> Array:

@@ -16,7 +16,7 @@ from pliant.solvers.model.records import MAX_BIRTHS, POINTS, RECORDS, World
 LINK_SUMS = 27  # the impulse on a link (6 numbers), then the packed inertia of the nodes that it touches (21)
 REDUCTION_LANES = 32
 GPU_LANES = 256  # of a team, in a scene with anything deformable
-CLOTH_LANES = 1024  # where cloth is most of the work; one such team fills a multiprocessor
+CLOTH_LANES = 512  # where cloth is most of the work; one such team fills a multiprocessor
 
 COUNTS = (
     *RECORDS,

@@ -82,7 +82,6 @@ class Binding:
             self._row("cloth_values", number, planes.values.start(None, self.constants)),
             self._row("cloth_notes", number, planes.notes.start(None, self.constants)).but(atomic=atomic),
             self._row("cloth_sums", number, padded(env.count("links") * LINK_SUMS)).but(atomic=atomic),
-            self._program.schedule.on_gpu,
         )
 
     def _grid(self, env: Env, index: Scalar, number: Scalar) -> Grid:
