@@ -190,6 +190,7 @@ def test_a_cord_hangs_from_a_site_within_a_link(tmp_path):
         <site name="tip" pos=".2 0 0"/></body>"""
     pins = [{"shape": ball(1e-3), "position": [0.2, 0, 0], "to": "arm.tip"}]
     sim = build({"arm": robot(tmp_path, body), "cord": cable([[0.2, 0, 0], [0.2, 0, -0.2]], 0.003, "rope", pins=pins)})
+    sim["arm"].set_gains(kp=0, kv=0.1)
     sim["arm"].control(velocity=2.0)
     run(sim, 1.0)
     assert 1 < sim["arm"].joint_velocities.item() < 2.1
