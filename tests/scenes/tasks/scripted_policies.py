@@ -56,7 +56,7 @@ def walk_on_sand(task, step):
 
 def fold_cloth(task, step):
     """The goal of the carried edge's middle is the near edge's middle, 0.2 m from where it starts."""
-    x, z = (0.175, 0) if step < 16 else (0.13, 0.05) if step < 24 else (0.07, 0.055) if step < 32 else (0.035, 0.012)
+    x, z = (0.175, 0) if step < 16 else (0.15, 0.064) if step < 24 else (0.07, 0.069) if step < 32 else (0.04, 0.012)
     goal = task.goal[:, task._marks[0]] + task.constant([x, 0, z - 0.004])
     grip = -1 if 10 <= step < 43 else -0.25
     return torch.cat([towards(task, goal).clamp(-0.6, 0.6), torch.full_like(goal[:, :1], grip)], 1)
