@@ -6,6 +6,7 @@ import numpy as np
 
 from pliant._schema import Place
 from pliant.engine.assembly.assembly import Assembly
+from pliant.engine.description.cloth import ThinBody
 from pliant.engine.description.entities import Pin
 from pliant.engine.geometry.shapes import Box, Capsule, Cylinder, Solid, Sphere
 from pliant.engine.mechanisms.parts import rotation
@@ -18,11 +19,12 @@ class Region:
     solid: Solid
     place: Place
     assembly: Assembly
+    margin: float  # a part of its size; a cloth's row of vertices often lies just on a pin's edge
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Of points (..., 3) in the world. One that rounding has put just outside counts."""
+        """Of points (..., 3) in the world."""
         return self.solid.contains(
-            (points - self.pin.position) @ rotation(self.pin.orientation).as_matrix() * (1 - 1e-9)
+            (points - self.pin.position) @ rotation(self.pin.orientation).as_matrix() * (1 - self.margin)
         )
 
     def check_holds(self, points: np.ndarray) -> np.ndarray:
@@ -34,11 +36,11 @@ class Region:
 
 
 def pin_regions(assembly: Assembly, name: str, pins: list[Pin]) -> list[Region]:
-    regions = []
+    regions, margin = [], 1e-9 if isinstance(assembly.scene.entities[name], ThinBody) else 0.0
     for index, pin in enumerate(pins):
         place = ("entities", name, "pins", index)
         link = assembly.part(pin.to, *place, "to").index if pin.to else 0
         if not isinstance(pin.shape, Box | Sphere | Cylinder | Capsule):
             raise assembly.error((*place, "shape"), "should be a box, sphere, cylinder or capsule.")
-        regions.append(Region(link, pin, pin.shape, place, assembly))
+        regions.append(Region(link, pin, pin.shape, place, assembly, margin))
     return regions
