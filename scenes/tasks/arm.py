@@ -79,6 +79,10 @@ class ArmTask(Task):
             fingers = closed.lerp(opened, (action[:, -1:] + 1) / 2) if self.grip else closed
             self.arm.control(position=fingers, joints=self._fingers)
 
+    def _finger_forces(self) -> torch.Tensor:
+        """On a Panda's two fingers [N], shape (E, 6)."""
+        return torch.cat([self.arm.contact_force("left_finger"), self.arm.contact_force("right_finger")], 1)
+
     def _joints_for(self, action: torch.Tensor) -> torch.Tensor:
         # A failed environment may hold NaN until it is reset.
         point = (self.tool_position().nan_to_num() + self.stride * action[:, :3]).clamp(*self._workspace)

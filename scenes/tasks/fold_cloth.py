@@ -38,7 +38,7 @@ class FoldCloth(ArmTask):
         return ((self.towel.positions - self.goal).square().sum(2) + 1e-8).sqrt().mean(1) / self._length
 
     def forces(self) -> torch.Tensor:
-        return torch.cat([self.arm.contact_force("left_finger"), self.arm.contact_force("right_finger")], 1)
+        return self._finger_forces()
 
     def observe(self) -> torch.Tensor:
         marks = torch.cat([self.towel.positions[:, self._marks], self.goal[:, self._marks[:1]]], 1)

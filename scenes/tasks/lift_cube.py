@@ -16,7 +16,7 @@ class LiftCube(ArmTask):
     height = 0.1  # m
 
     def forces(self) -> torch.Tensor:
-        return torch.cat([self.arm.contact_force("left_finger"), self.arm.contact_force("right_finger")], 1)
+        return self._finger_forces()
 
     def squeeze(self) -> torch.Tensor:
         """The lesser of the forces that push the two fingers apart [N]."""

@@ -36,7 +36,7 @@ class RouteCable(ArmTask):
         return torch.atan2(x * next_y - y * next_x, x * next_x + y * next_y).sum(1)
 
     def forces(self) -> torch.Tensor:
-        return torch.cat([self.arm.contact_force("left_finger"), self.arm.contact_force("right_finger")], 1)
+        return self._finger_forces()
 
     def observe(self) -> torch.Tensor:
         marks = torch.cat([self.rope.positions.flip(1)[:, ::8], self.sim["peg"].position[:, None]], 1)

@@ -123,7 +123,6 @@ def _going_on(items: Items) -> Items:
 
 def _note_size(env: Env, _: Scalar) -> None:
     env.scratch.cloth_last_size[()] = env.scratch.cloth_size[()]
-    env.plan.cloth_steps.add((), env.plan.cloth_goes_on[()])
 
 
 def _push_elements(env: Env, element: Scalar) -> None:

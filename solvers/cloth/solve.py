@@ -138,7 +138,6 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
             maximum(target(env), size * _FORCING ** (1 + features.double)),
             0,
         )
-        env.plan.cloth_rounds.add((), 1)
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]
     return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]

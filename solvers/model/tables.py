@@ -196,8 +196,6 @@ _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_unsettled": (),  # whether the last round went far from where it was linearised
     "cloth_goes_on": (),
     "cloth_jammed": (),  # see `cloth.solve`
-    "cloth_rounds": (),
-    "cloth_steps": (),
 }
 # Only scenes with liquid have these.
 _LIQUID_SCRATCH: dict[str, Shape] = {
