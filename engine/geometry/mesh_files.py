@@ -15,6 +15,7 @@ from pliant._errors import InputError
 from pliant._files import decode
 from pliant._schema import LARGEST
 from pliant.engine.geometry.dae import read_collada
+from pliant.engine.geometry.gltf import check_gltf
 from pliant.engine.geometry.ply import read_ply
 from pliant.engine.geometry.polygons import polygons_of, triangulate
 
@@ -94,6 +95,8 @@ def _parse(path: Path) -> MeshFile:
 
         source = path if text is None else io.BytesIO(text.encode())
         mesh = trimesh.load(source, kind, process=False, skip_materials=True)
+    if is_gltf(path):
+        check_gltf(path.read_bytes(), mesh)
     if isinstance(mesh, trimesh.Scene):
         mesh = mesh.to_mesh()
     return MeshFile(np.array(mesh.vertices, float), np.array(mesh.faces, int))

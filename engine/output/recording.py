@@ -122,16 +122,12 @@ class Recording:
     def frame(self, index: int, envs: slice = slice(None)) -> Frame:
         """As tensors on the CPU."""
         index = range(len(self))[index]
-        if self._source.closed:
-            raise InputError(f"{self._path}: has been closed. Read its frames inside the `with` block.")
 
         def read(dataset: Any) -> torch.Tensor:
             return torch.from_numpy(dataset[index, envs])
 
         with self._reading():
-            if os.fstat(self._source.fileno()).st_size > self._size:  # a recorder has moved the index of the frames
-                self._file.close()
-                self._open()
+            self._catch_up()
             groups = {name: self._file[f"particles/{key_for(name)}"] for name in self.stage.clouds}
             particles = {name: {key: read(group[key]) for key in group} for name, group in groups.items()}
             touch = {name: read(self._file[f"sensors/{key_for(name)}"]) for name in self.stage.pads}
@@ -140,13 +136,18 @@ class Recording:
 
     def sense(self, name: str) -> torch.Tensor:
         """A sensor's readings, shape (frames, E, …), on the CPU."""
-        if self._source.closed:
-            raise InputError(f"{self._path}: has been closed. Read its sensors inside the `with` block.")
         with self._reading():
-            names = {unquote(key): key for key in self._file.get("sensors", ())}
-            if name not in names:
-                raise InputError(f"{self._path}: has no sensor {name!r}. {suggest(name, names)}")
-            return torch.from_numpy(self._file["sensors"][names[name]][: len(self)])
+            self._catch_up()
+            if (key := key_for(str(name))) not in (keys := list(self._file.get("sensors", ()))):
+                raise InputError(f"{self._path}: has no sensor {name!r}. {suggest(name, map(unquote, keys))}")
+            return torch.from_numpy(self._file["sensors"][key][: len(self)])
+
+    def _catch_up(self) -> None:
+        if self._source.closed:
+            raise InputError(f"{self._path}: has been closed. Read it inside the `with` block.")
+        if os.fstat(self._source.fileno()).st_size > self._size:  # a recorder has moved the index of the frames
+            self._file.close()
+            self._open()
 
     def _open(self) -> None:
         self._size = os.fstat(self._source.fileno()).st_size

@@ -96,7 +96,11 @@ def _ignored(m: Any) -> dict[str, str]:
     shared = (np.bincount(_pulled_tendons(m), minlength=m.ntendon) > 1) & _has(m, "tendon_actfrclimited")
     biases = mujoco.mjtBias
     plain_bias = np.isin(m.actuator_biastype, [biases.mjBIAS_NONE, biases.mjBIAS_AFFINE, biases.mjBIAS_MUSCLE])
+    overridden = touching & bool(m.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE))
     return {
+        "the friction of the `override` flag (o_friction)": _first(
+            m, "geom", overridden & (m.geom_friction[:, 0] != m.opt.o_friction[0])
+        ),
         'sleep="init"': _first(m, "body", asleep),
         "a plastic spring's yield (springyield)": _first(
             m, "joint", (m.jnt_stiffness != 0) & _has(m, "jnt_springyield")

@@ -145,6 +145,7 @@ class Training:
             board = None
             if self._board and shard.rank == 0:  # it drops what a killed run wrote after its last checkpoint
                 board = files.enter_context(self._board.SummaryWriter(self._out, purge_step=self._last("actions") + 1))
+            shard.mean(torch.zeros(1, device=self.task.device))  # or a late process would find a run there already
             self._save()
             while self.progress < 1 and not stopped:
                 row, stopped = self._iterate(episodes)

@@ -1,6 +1,7 @@
 """Mesh files as people save them. Nothing here compiles."""
 
 import itertools
+import json
 import struct
 
 import numpy as np
@@ -66,6 +67,44 @@ def test_a_binary_mesh_is_read_and_a_cut_one_refused(read, suffix):
     np.testing.assert_array_equal(read(suffix, content), BOX.triangles)
     with pytest.raises(InputError, match="Export it again"):
         read(suffix, content[:-60])
+
+
+def _normalised(primitive, positions):
+    positions.update(componentType=5122, normalized=True)  # as KHR_mesh_quantization allows
+
+
+def _sparse(primitive, positions):
+    view = {"bufferView": positions["bufferView"]}
+    positions["sparse"] = {"count": 1, "indices": {"bufferView": 0, "componentType": 5125}, "values": view}
+
+
+def _compressed(primitive, positions):
+    primitive["extensions"] = {"KHR_draco_mesh_compression": {"bufferView": positions.pop("bufferView")}}
+
+
+@pytest.mark.parametrize("suffix", ["glb", "gltf"])
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (_normalised, "quantised"),
+        (_sparse, "sparse"),
+        (_compressed, "compressed"),
+        (lambda primitive, _: primitive.update(mode=6), "triangle fans"),
+    ],
+)
+def test_a_gltf_file_with_a_part_that_trimesh_would_misread_is_refused(read, suffix, change, words):
+    def spoil(tree):
+        primitive = tree["meshes"][1]["primitives"][0]
+        change(primitive, tree["accessors"][primitive["attributes"]["POSITION"]])
+
+    parts = trimesh.Scene([BOX, trimesh.creation.icosphere(1)])
+    if suffix == "glb":
+        content = parts.export(file_type="glb", tree_postprocessor=spoil)
+    else:
+        spoil(tree := json.loads(parts.export(file_type="gltf", embed_buffers=True)["model.gltf"]))
+        content = json.dumps(tree).encode()
+    with pytest.raises(InputError, match=f"{words}.*Export it again"):
+        read(suffix, content)
 
 
 @pytest.mark.parametrize("suffix", TEXTS)

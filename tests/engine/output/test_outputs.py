@@ -23,7 +23,7 @@ from pliant.commands.run import run
 from pliant.commands.view import view
 from pliant.engine.drawing.stage import Frame, Stage
 from pliant.engine.output import staged_file
-from pliant.engine.output.recording import record
+from pliant.engine.output.recording import key_for, record
 from pliant.solvers.stepping.kernels import compiled_count
 
 ABOVE = {"position": [0, 0, 0.3], "look_at": [0, 0, 0], "up": [0, 1, 0], "width": 120, "height": 80, "fov_deg": 20}
@@ -222,6 +222,21 @@ def test_a_recording_that_is_open_elsewhere_or_still_grows_is_read(tmp_path):
                 assert all(frame.poses[0, 0, 0] == frame.time[0] for frame in recording)
     with pytest.raises(pliant.InputError, match="has been closed"):
         recording[0]
+
+
+@pytest.mark.parametrize("name", ["a/b", "."])
+def test_a_sensor_is_read_from_a_recording_that_has_grown_since_it_was_opened(tmp_path, name):
+    with record(tmp_path / "r.h5", {}, Stage(["world"])) as add:
+
+        def grow(count):
+            for k in range(count):
+                reading = {f"sensors/{key_for(name)}": torch.full((1, 6), k)}
+                add(Frame(torch.full((1,), k), torch.zeros(1, 1, 7), {}), reading)
+
+        grow(64)
+        with pliant.Recording(tmp_path / "r.h5") as recording:
+            grow(70)
+            assert recording.sense(name)[:, 0, 0].tolist() == list(range(64))
 
 
 def test_a_recording_is_whole_after_every_single_write(tmp_path, monkeypatch):

@@ -139,6 +139,7 @@ def test_a_value_that_pliant_cannot_simulate_is_named(tmp_path, more, body, join
         ("joint", 'stiffness="1" springyield="0.1"', "joint 'j' uses a plastic spring"),
         ("geom", 'surfacevel="1 0 0 0 0 0"', "geom 'g' uses a moving surface"),
         ("geom", 'adhesion="1"', "geom 'g' uses adhesion"),
+        ("more", '<option o_friction="0.2"><flag override="enable"/></option>', "geom 'g' uses .*o_friction"),
     ],
 )
 def test_what_a_robot_works_without_draws_a_warning(tmp_path, where, text, message):
