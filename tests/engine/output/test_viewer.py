@@ -170,27 +170,31 @@ def hopping(tmp_path):
 @in_browser
 def test_the_browser_draws_frames_whole_answers_wrong_numbers_and_fits_a_phone(tmp_path, device, hopping):
     with viewing(hopping, device, "--fps=30") as server, page(server.stdout.readline().strip(), tmp_path / "p") as send:
-        wait_for(lambda: "Playing" in text_of(send) and where_is(screenshot(send)[:, 330:750], 0).any())
         places = []
-        for _ in range(10):
+
+        def columns():
             pixels = screenshot(send)[:, 330:750]
-            places.append([where_is(pixels, k).nonzero()[1].mean() for k in (0, 1)])
-        assert np.abs(np.diff(places)).max() < 5 and np.ptp(places) > 50
+            return [where_is(pixels, k).nonzero()[1] for k in (0, 1)]
+
+        def has_hopped():
+            places.append([own.mean() for own in columns()])
+            return len(places) >= 10 and np.ptp(places) > 50
+
+        wait_for(lambda: "Playing" in text_of(send) and all(map(len, columns())))
+        wait_for(has_hopped)
+        assert np.abs(np.diff(places)).max() < 5
         evaluate(send, f"{field('Playing')}.click()")
-        for label, typed, nearest in (("Frame", -1, 0), ("Frame", 999, 4), ("Environment", 7, 1)):
+        # The environment's notice follows the last frame on its way, which would undo a selection in that field.
+        for label, typed, nearest in (("Environment", 7, 1), ("Frame", -1, 0), ("Frame", 999, 4)):
             evaluate(send, f"{field(label)}.focus(); {field(label)}.select()")
             send("Input.insertText", text=str(typed))
             wait_for(lambda: f"no {label.lower()} {typed}" in text_of(send))  # noqa: B023
             evaluate(send, f"{field(label)}.blur()")
             wait_for(lambda: evaluate(send, f"{field(label)}.value") == str(nearest))  # noqa: B023
         send("Emulation.setDeviceMetricsOverride", width=390, height=760, deviceScaleFactor=1, mobile=False)
-        scene_ends = "document.querySelector('canvas[data-engine]').getBoundingClientRect().bottom"
-        wait_for(
-            lambda: (
-                400 < evaluate(send, scene_ends) < evaluate(send, f"{field('Playing')}.getBoundingClientRect().top")
-            ),
-            30,
-        )
+        end = "document.querySelector('canvas[data-engine]').getBoundingClientRect().bottom"
+        # In one expression, which has no value while viser makes the panel anew for the narrow screen.
+        wait_for(lambda: evaluate(send, f"400 < {end} && {end} < {field('Playing')}.getBoundingClientRect().top"))
         assert server.poll() is None
 
 
