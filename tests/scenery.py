@@ -1,9 +1,12 @@
 """Short ways to write scenes, and to check what they give."""
 
 import math
+from importlib import metadata, util
 
+import numpy as np
 import pytest
 import torch
+import trimesh
 
 import pliant
 
@@ -40,6 +43,16 @@ def robot(folder, bodies, more="", **options):
     return {"type": "robot", "model": str(path), **options}
 
 
+def lathed(profile, sections):
+    """The open surface that points (radius, z) sweep about z. Older versions of trimesh's `revolve` close it."""
+    (radii, heights), turns = np.transpose(profile), np.exp(2j * np.pi * np.arange(sections) / sections)
+    flat, at = np.outer(turns, radii).ravel(), np.arange(sections * len(radii)).reshape(sections, -1)
+    beside = np.roll(at, -1, 0)
+    a, b, c, d = (corner.ravel() for corner in (at[:, :-1], beside[:, :-1], beside[:, 1:], at[:, 1:]))
+    vertices = np.column_stack([flat.real, flat.imag, np.tile(heights, sections)])
+    return trimesh.Trimesh(vertices, np.hstack([[a, b, d], [d, b, c]]).T, validate=True)
+
+
 def momentum(body):
     return (body.masses[..., None] * body.velocities).double().sum(1)
 
@@ -65,6 +78,13 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def needs_mujoco(version, reason):
+    """Skips a comparison with answers that MuJoCo gave otherwise before `version`, such as (4, 2)."""
+    installed = tuple(map(int, metadata.version("mujoco").split(".")[:2]))
+    return pytest.mark.skipif(installed < version, reason=f"an older MuJoCo {reason}")
+
+
+NEEDS_RSL = pytest.mark.skipif(not util.find_spec("rsl_rl"), reason="needs the extra `rsl`, and so torch 2.6")
 MISS = pytest.mark.xfail(raises=AssertionError, reason="docs/limits.md lists it")
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scenery import NEEDS_RSL
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from typer.testing import CliRunner
 
@@ -22,9 +23,10 @@ from pliant.learning.checkpoint import Checkpoint, tensors_of
 from pliant.learning.finding import find_task
 from pliant.learning.short_horizon import objective, td_lambda, without_outliers
 from pliant.scenes import tasks
+from pliant.scenes.tasks.distributed import Shard
 
 TOYS = str(Path(__file__).parents[1] / "scenes" / "tasks" / "toy_tasks.py")
-ALGORITHMS = ["ppo", "shac", "sapo"]
+ALGORITHMS = [pytest.param("ppo", marks=NEEDS_RSL), "shac", "sapo"]
 SMALL = {"horizon": 6, "hidden": [32], "epochs": 2, "minibatches": 2, "learning_rate": 0.02}
 Chase = find_task(TOYS)
 
@@ -175,6 +177,18 @@ def test_a_checkpoint_with_wrong_contents_is_refused(tmp_path, change):
     Checkpoint.read(tmp_path).model_copy(update=change).write(tmp_path / "checkpoint.npz")
     with pytest.raises(pliant.InputError, match="is damaged"):
         training(out=tmp_path, resume=True)
+
+
+def test_the_first_checkpoint_waits_until_every_process_has_found_the_folder_free(tmp_path):
+    was_there = []
+
+    class Watched(Shard):
+        def mean(self, values):
+            was_there.append((tmp_path / "checkpoint.npz").exists())
+            return super().mean(values)
+
+    training(out=tmp_path, shard=Watched(0, 1)).run()
+    assert not was_there[0] and was_there[-1]
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path):

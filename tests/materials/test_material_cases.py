@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from scenery import ELASTIC, WATER, G, about_y, box, check, rigid, robot, scene, series, soft
+from scenery import ELASTIC, WATER, G, about_y, box, check, lathed, rigid, robot, scene, series, soft
 
 import pliant
 from pliant.materials import PRESETS, Deformation, Elastic, Sand, registry
@@ -139,7 +139,7 @@ def test_b11_a_torus_has_its_mass(tmp_path, variant, suffix):
 
 
 def test_meshes_that_cannot_be_filled_are_refused(tmp_path):
-    bowl = trimesh.creation.revolve([(0, 0), (0.03, 0), (0.03, 0.02)])
+    bowl = lathed([(0, 0), (0.03, 0), (0.03, 0.02)], 32)
     with pytest.raises(pliant.InputError, match="no inside"):
         scene({"a": soft(mesh(tmp_path, bowl), [0, 0, 0.1])})
     for size in (4, 40):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import interface
 import pytest
+from scenery import NEEDS_RSL
 
 RELEASED = json.loads((interface.FILES / "interface.json").read_text(encoding="utf-8"))
 
@@ -38,7 +39,9 @@ def broken(today, released):
     ]
 
 
-@pytest.mark.parametrize("section", RELEASED)
+@pytest.mark.parametrize(
+    "section", [pytest.param(name, marks=NEEDS_RSL if name in ("modules", "scripts") else ()) for name in RELEASED]
+)
 def test_the_released_interface_is_kept(section):
     today = json.loads(json.dumps(interface.sections(Path(__file__).parents[2])[section]()))
     faults = broken(today, RELEASED[section])

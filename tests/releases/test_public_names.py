@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pydantic
 import pytest
+from scenery import NEEDS_RSL
 
 import pliant
 from pliant.engine.entities.cloth import Cable, Cloth
@@ -59,7 +60,7 @@ MEMBERS = {
 }
 
 
-@pytest.mark.parametrize("suffix", MODULES)
+@pytest.mark.parametrize("suffix", [pytest.param(s, marks=NEEDS_RSL if s.endswith("rsl") else ()) for s in MODULES])
 def test_a_module_exports_exactly_its_names(suffix):
     module = importlib.import_module(f"pliant{suffix}")
     assert sorted(module.__all__) == sorted(MODULES[suffix].split())

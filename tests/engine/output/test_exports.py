@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import trimesh
-from pxr import Gf, Usd, UsdGeom, UsdShade, UsdValidation
+from pxr import Gf, Usd, UsdGeom, UsdShade
 from scenery import box, scene, soft
 from tap_scene import TAP, tap
 from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -37,9 +37,10 @@ def test_usd_holds_the_moving_meshes_and_the_camera(tmp_path, suffix):
                 [trimesh.Trimesh(*(x.cpu() for x in sim[n].surface())).volume for n in ("dough", "tap") if steps]
             )
     stage = Usd.Stage.Open(str(path))
-    assert not UsdValidation.ValidationContext(UsdValidation.ValidationRegistry().GetOrLoadAllValidators()).Validate(
-        stage
-    )
+    if Usd.GetVersion() >= (0, 26, 8):  # older wheels lack the validators
+        from pxr.UsdValidation import ValidationContext, ValidationRegistry
+
+        assert not ValidationContext(ValidationRegistry().GetOrLoadAllValidators()).Validate(stage)
     assert (UsdGeom.GetStageUpAxis(stage), UsdGeom.GetStageMetersPerUnit(stage)) == ("Z", 1)
     assert (stage.GetStartTimeCode(), stage.GetEndTimeCode(), stage.GetTimeCodesPerSecond()) == (0, 2, 20)
     dough, water, paddle = (stage.GetPrimAtPath(f"/World/{name}") for name in ("dough", "tap", "paddle/paddle_shape"))

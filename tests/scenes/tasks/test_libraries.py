@@ -14,6 +14,7 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
+from scenery import NEEDS_RSL
 
 import pliant
 from pliant.scenes.tasks import LiftCube, Task, register
@@ -231,6 +232,7 @@ def test_stable_baselines3_trains():
     assert infos[0]["terminal_observation"]["state"][2] < observation["state"][0, 2] - 0.1
 
 
+@NEEDS_RSL
 def test_rsl_rl_trains(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     from train_lift_cube import RslEnv, Runner, configuration
@@ -246,6 +248,7 @@ def test_rsl_rl_trains(monkeypatch):
     assert env.outcomes.tolist() == [0, 12] and not torch.equal(before, runner.get_inference_policy()(observations))
 
 
+@NEEDS_RSL
 def test_rsl_rl_logs_the_success_of_whole_episodes():
     from pliant.scenes.tasks.rsl import RslEnv
 

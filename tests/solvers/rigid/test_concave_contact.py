@@ -8,7 +8,7 @@ import torch
 import trimesh
 from gradient_cases import compare, weighted
 from PIL import Image
-from scenery import G, box, check, rigid, robot, scene, series, soft
+from scenery import G, box, check, lathed, rigid, robot, scene, series, soft
 from test_composition import load_on_feet, standing_dog
 
 import pliant
@@ -39,7 +39,9 @@ def bowl(folder, closed=True, radius=0.06):
     """Its inside is half a sphere, whose lowest point is the origin. An open one is 1 mm thick about that."""
     angles = np.linspace(0, np.pi / 2, 17)
     arc = np.stack([np.sin(angles), -np.cos(angles)], 1)
-    profile = np.vstack([arc * (radius + 0.004), arc[::-1] * radius]) if closed else arc * radius
+    if not closed:
+        return mesh(folder, lathed(arc * radius + [0, radius], 48))
+    profile = np.vstack([arc * (radius + 0.004), arc[::-1] * radius])
     return mesh(folder, trimesh.creation.revolve(profile + [0, radius], sections=48))
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gradient_cases import compare, weighted
 from mechanism_cases import CONTROLS, MECHANISMS, joint_positions, mechanisms, random_actuators, stiff_mujoco
-from scenery import check, series
+from scenery import check, needs_mujoco, series
 
 import pliant
 
@@ -30,7 +30,10 @@ def swings(request, tmp_path_factory):
     return sim["arm"].joint_names, series(sim, 500, lambda: sim["arm"].joint_positions[1]).numpy(), np.array(expected)
 
 
-@pytest.mark.parametrize("name", MECHANISMS)
+OLDER = {"underside": needs_mujoco((4, 2), "keeps a tendon wrapped where it should lift off")}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=OLDER.get(name, ())) for name in MECHANISMS])
 def test_f1_a_mechanism_follows_mujoco(swings, name):
     names, found, expected = swings
     own = [joint.startswith(name) for joint in names]
@@ -38,6 +41,7 @@ def test_f1_a_mechanism_follows_mujoco(swings, name):
     check(f"F1 {name}, error [rad]", np.abs(found - expected)[:, own].max(), 0, abs=0.02)
 
 
+@needs_mujoco((3, 17), "measures the turn between a site and its `refsite` otherwise")
 @pytest.mark.parametrize("muscle", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("seed", range(8))
 def test_f2_random_actuators_give_mujocos_forces(tmp_path, seed, muscle):

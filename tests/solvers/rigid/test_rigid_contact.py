@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from scenery import G, about_y, box, check, rigid, robot, scene, series, soft
+from scenery import G, about_y, box, check, needs_mujoco, rigid, robot, scene, series, soft
 from scipy.spatial.transform import Rotation
 
 import pliant
@@ -164,6 +164,7 @@ def test_a_fast_body_does_not_pass_through_a_thin_plate(shape):
     np.testing.assert_allclose(heights[-1], 0.01, atol=1e-5)
 
 
+@needs_mujoco((3, 17), "gives wrong distances and directions between convex shapes")
 @pytest.mark.parametrize("other", ["box", "sphere", "cylinder", "capsule", "rock"])
 @pytest.mark.parametrize("own", ["box", "sphere", "cylinder", "capsule", "rock"])
 def test_any_two_shapes_stop_where_mujoco_says_that_they_touch(shapes, own, other):
