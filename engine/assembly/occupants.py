@@ -11,6 +11,7 @@ from pliant.engine.description import entities
 from pliant.engine.geometry import depths
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.penetration import Region
+from pliant.engine.geometry.scans import Scan
 from pliant.engine.geometry.shapes import Plane
 from pliant.engine.mechanisms.link_poses import pose_matrix
 from pliant.engine.mechanisms.parts import Collider, Part
@@ -46,6 +47,8 @@ def soft_bodies(assembly: Assembly) -> list[Occupant]:
         if isinstance(solid, MeshSolid):
             region.error = max(2 * solid.half_extents().max() / _MOST_VOXELS, plan.spacing / 2)
             region.local_depth = _in_mesh(solid, region.error)
+        elif isinstance(solid, Scan):
+            region.local_depth, region.error = solid.depth, solid.gap
         if soft.pins:
             region.local_depth = _unpinned(region.local_depth, pose, soft.pins)
         tied = frozenset(assembly.part(pin.to).index for pin in soft.pins if pin.to)

@@ -32,6 +32,7 @@ class Scan(Solid):
 
     Attributes:
         points: Without repeats and strays.
+        gap: The usual distance from a point to its sixth nearest [m]. The surface is known to about that.
         fills: Whether they fill it. Each then stands for a cube of the side `step`, and so lies within its surface.
     """
 
@@ -42,8 +43,8 @@ class Scan(Solid):
         if len(points) < _FEWEST:
             raise InputError(f"has {len(points)} distinct points, too few to show a shape. Give at least {_FEWEST}.")
         gaps = cKDTree(points).query(points, [7])[0][:, 0]
-        self._gap = float(np.median(gaps))
-        points = points[gaps < max(_STRAY * self._gap, 0.03 * np.ptp(np.percentile(points, [1, 99], 0), 0).max())]
+        self.gap = float(np.median(gaps))
+        points = points[gaps < max(_STRAY * self.gap, 0.03 * np.ptp(np.percentile(points, [1, 99], 0), 0).max())]
         self.offset = (points.min(0) + points.max(0)) / 2
         self.points, self._margin = points - self.offset, 0.0
         tree = cKDTree(self.points)
@@ -80,8 +81,8 @@ class Scan(Solid):
         from scipy import ndimage
 
         extents = 2 * self.points.max(0)
-        self._voxel = voxel = max(extents.max() / _VOXELS, self._gap / 4)
-        self._least_radius = 1.5 * max(self._gap, voxel)
+        self._voxel = voxel = max(extents.max() / _VOXELS, self.gap / 4)
+        self._least_radius = 1.5 * max(self.gap, voxel)
         self._most_radius = max(np.sort(extents)[0] / 3, self._least_radius)
         counts = np.ceil((extents + 2 * self._most_radius) / voxel).astype(int) + 5
         self._corner = -(counts - 1) * voxel / 2
@@ -126,7 +127,7 @@ class Scan(Solid):
         """The points' density is measured within the cloud, with a weight that fades to its surface."""
 
         def weight(depths: np.ndarray) -> float:
-            part = np.clip(depths / self._gap + 0.25, 0, 2) / 2
+            part = np.clip(depths / self.gap + 0.25, 0, 2) / 2
             return float((part * part * (3 - 2 * part)).sum())
 
         self.step = float(self._voxel * (weight(self._depths) / max(weight(self.depth(self.points)), 1e-9)) ** (1 / 3))

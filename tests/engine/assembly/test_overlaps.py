@@ -105,6 +105,16 @@ def test_a_soft_mesh_has_its_true_shape(tmp_path):
     assert "inside 'peg'" in warning(ring=ring, peg=rigid(peg, [0.015, 0, 0.1]))
 
 
+@pytest.mark.parametrize("fills", [True, False])
+def test_a_scan_has_its_true_shape(fills):
+    points = np.random.default_rng(0).uniform(-0.035, 0.035, (30_000, 3))
+    radii = np.linalg.norm(points, axis=1, keepdims=True)
+    cloud = points[radii[:, 0] < 0.035] if fills else 0.035 * (points / radii)[:5000]
+    scan = soft({"type": "points", "positions": cloud.tolist()}, [0, 0, 0.1])
+    assert not warning(scan=scan, bar=rigid(box(0.1, 0.02, 0.02), [0.04, 0.037, 0.137]))
+    assert "inside 'bead'" in warning(scan=scan, bead=rigid(ball(0.02), [0.03, 0, 0.1]))
+
+
 def test_what_a_pin_holds_may_lie_in_a_wall():
     wall, pin = rigid(box(0.04, 0.1, 0.1), [0.025, 0, 0.1], fixed=True), {"position": [0.02, 0, 0.1]}
     assert not warning(wall=wall, a=CUBE | {"pins": [pin | {"shape": box(0.03, 0.05, 0.05)}]})
