@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from pliant.engine.assembly.assemble import check_start, model_of
+from pliant.engine.assembly.assemble import model_of
 from pliant.engine.assembly.assembly import Assembly, Start
+from pliant.engine.assembly.overlaps import warn_of_overlaps
 from pliant.engine.description import cloth, entities
 from pliant.engine.description.camera import Camera
 from pliant.engine.description.ranges import CAMERA
@@ -68,7 +69,7 @@ class BodySimulation(Simulation):
         self._common_step: int | None = 0  # the steps taken, while every environment has taken as many
         self._place_robots()
         q = packing.state.view(self._batch.state, "q")[0]
-        check_start(self._assembly, model, q.detach().cpu().double().numpy())
+        warn_of_overlaps(self._assembly, model, q.detach().cpu().double().numpy())
         self._player = Player(scene, self._entities) if options.script and scene.script else None
         self._sensors = Sensors(self._assembly, self._batch, self._entities)
         self._randomizer = Randomizer(scene, self._batch, self._entities, self._sensors, options.seed)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pliant.engine.assembly import atoms, contact, obstacles, overlaps, range_checks, rigid, script_checks, soft
+from pliant.engine.assembly import atoms, contact, obstacles, range_checks, rigid, script_checks, soft
 from pliant.engine.assembly.assembly import Assembly, Start
 from pliant.engine.assembly.cloth import pieces
 from pliant.engine.assembly.sensors import add_sensors
@@ -32,11 +32,6 @@ def model_of(assembly: Assembly) -> tuple[Model, Start]:
     obstacles.add_shapes(assembly, model)
     model.hulls, model.contact = contact.hulls_of(assembly)
     return model, start
-
-
-def check_start(assembly: Assembly, model: Model, q: np.ndarray) -> None:
-    """Makes the checks that need the joints' starting coordinates `q`, which inverse kinematics may have changed."""
-    overlaps.warn_of_overlaps(assembly, model, q)
 
 
 def _assemble(scene: SceneDescription) -> Assembly:

@@ -27,7 +27,7 @@ class _Overlap:
 
 
 def warn_of_overlaps(assembly: Assembly, model: Model, q: np.ndarray) -> None:
-    """Warns once for the whole scene, with the joints' coordinates at `q`."""
+    """Warns once for the whole scene, with the joints' coordinates at `q`, where inverse kinematics has left them."""
     found: dict[frozenset[str], _Overlap] = {}
     for inner, outer, tolerance in _suspects(assembly, model, q):
         pair = frozenset([inner.entity, outer.entity])

@@ -156,11 +156,10 @@ def frame_of(
         entity, kind = entities[name], type(entities[name])
         if not hasattr(kind, "positions"):
             continue
-        particles[name] = own = {"positions": entity.positions}
-        own["active"] = entity.active if hasattr(kind, "active") else torch.ones_like(own["positions"][..., 0]).bool()
+        particles[name] = own = {"positions": entity.positions, "active": entity.active}
         if getattr(entity, "_variants", None):
             own["variant"] = entity.variant
-        if "velocities" in fields and hasattr(kind, "velocities"):
+        if "velocities" in fields:
             own["velocities"] = entity.velocities
         if "stress_norm" in fields and hasattr(kind, "stress"):
             own["stress_norm"] = entity.stress.flatten(2).norm(dim=2) * own["active"]

@@ -12,7 +12,7 @@ from pliant.engine.entities.soft_bodies import SoftBody
 from pliant.engine.geometry.frames import directors
 from pliant.engine.surfaces.looks import Look, look_of_piece
 from pliant.engine.tensors.columns import Columns
-from pliant.engine.tensors.inputs import Envs, Values, as_mask, selection
+from pliant.engine.tensors.inputs import Envs, Values, as_mask
 from pliant.materials.cloth import Fabric, Thin
 from pliant.solvers.runtime.autograd import outlasting_inference, recording
 
@@ -135,10 +135,7 @@ class Cable(ThinBody):
         """The cable is laid there without twist."""
         super().set_positions(x, envs)
         batch, rest_bend = self._batch, self._arrays["rest_bend"][self._elements][1:]
-        bend, mask = (
-            self._constant(rest_bend) if rest_bend.any() else None,
-            as_mask(selection(envs, batch.n_envs), batch.n_envs),
-        )
+        bend, mask = self._constant(rest_bend) if rest_bend.any() else None, as_mask(envs, batch.n_envs)
         with recording():  # a write under no_grad must not cut the other environments off from their gradients
             laid = recomputed(lambda points: directors(points, bend), self.positions)
             batch.write_state(self._fields["_director"], laid, mask, "x", particles=True)

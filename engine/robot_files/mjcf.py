@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from html import unescape
 from pathlib import Path
@@ -37,6 +39,22 @@ class XmlFile:
     def is_urdf(self) -> bool:
         root = re.search(r"<(robot|mujoco)[\s>]", self.text)
         return root is not None and root[1] == "robot"
+
+
+@contextmanager
+def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Without a listener, MuJoCo writes a log into the working folder."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(listener)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)
+
+
+def message_of(error: ValueError) -> str:
+    """On one line, and without MuJoCo's prefix."""
+    return re.sub(r"^((XML )?Error: )+", "", " ".join(str(error).split()))
 
 
 def compile_model(main: XmlFile, remarks: list[str]) -> Any:

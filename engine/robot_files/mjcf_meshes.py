@@ -83,8 +83,7 @@ def overweight(spec: Any, m: Any) -> list[str]:
 
 def _overcount(m: Any, mesh: int) -> float:
     """In m³."""
-    vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
-    faces = m.mesh_face[m.mesh_faceadr[mesh] :][: m.mesh_facenum[mesh]]
+    vertices, faces = triangles_of(m, mesh)
     triangles, solid = vertices[faces], MeshSolid(vertices, faces)
     counted = np.abs(np.linalg.det(triangles - np.average(triangles.mean(1), 0, areas(triangles)))).sum() / 6
     return float(counted - solid.volume()) if solid.closed else 0.0
@@ -96,6 +95,12 @@ def _gives_mass(spec: Any, body: Any, geom: Any) -> bool:
     from_geoms = rule.name.endswith("TRUE") or rule.name.endswith("AUTO") and not body.explicitinertial
     weighs = (geom.density if math.isnan(geom.mass) else geom.mass) > 0
     return bool(from_geoms and weighs and lowest <= geom.group <= highest and body.name != "world")
+
+
+def triangles_of(m: Any, mesh: int) -> tuple[np.ndarray, np.ndarray]:
+    """A compiled model's vertices (V, 3) and faces (F, 3)."""
+    vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]]
+    return vertices.astype(float), m.mesh_face[m.mesh_faceadr[mesh] :][: m.mesh_facenum[mesh]].astype(int)
 
 
 def mesh_name(mesh: Any) -> str:

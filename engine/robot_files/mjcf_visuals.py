@@ -46,26 +46,21 @@ def _compile(file: mjcf.XmlFile) -> tuple[Any, dict[int, str], str]:
     Gives the model, the fault of each geom that lost its mesh, and any fault for which it lost its textures.
     """
     faults, untextured = dict[str, str](), ""
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda _: None)  # loading the robot has said it all
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            while True:
-                spec = mjcf.read_spec(file, with_textures=not untextured)
-                lost = [(geom, faults[geom.meshname]) for geom in spec.geoms if geom.meshname in faults]
-                files = _prepare(spec, faults)
-                try:
-                    return spec.compile(), {geom.id: fault for geom, fault in lost}, untextured
-                except ValueError as error:
-                    message = re.sub(r"^Error: ", "", " ".join(str(error).split()))
-                guilty = [name for name, path in files.items() if _is_named(name, path, message)]
-                if not guilty and untextured:
-                    raise InputError(message)
-                faults |= dict.fromkeys(guilty, f"{message}. Correct that file or its path.")
-                untextured = untextured if guilty else message
-    finally:
-        mujoco.set_mju_user_warning(handler)
+    with mjcf.warnings_to(lambda _: None), warnings.catch_warnings():  # loading the robot has said it all
+        warnings.simplefilter("ignore")
+        while True:
+            spec = mjcf.read_spec(file, with_textures=not untextured)
+            lost = [(geom, faults[geom.meshname]) for geom in spec.geoms if geom.meshname in faults]
+            files = _prepare(spec, faults)
+            try:
+                return spec.compile(), {geom.id: fault for geom, fault in lost}, untextured
+            except ValueError as error:
+                message = mjcf.message_of(error)
+            guilty = [name for name, path in files.items() if _is_named(name, path, message)]
+            if not guilty and untextured:
+                raise InputError(message)
+            faults |= dict.fromkeys(guilty, f"{message}. Correct that file or its path.")
+            untextured = untextured if guilty else message
 
 
 def _prepare(spec: Any, faults: dict[str, str]) -> dict[str, str]:
@@ -94,12 +89,10 @@ def _shape(m: Any, geom: int) -> Painted | Collider:
         shape = geom_collider(m, geom, {})
         shape.color = color
         return shape
-    vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
+    vertices, faces = mjcf_meshes.triangles_of(m, mesh)
     vertices = rotation(m.geom_quat[geom]).apply(vertices) + m.geom_pos[geom]
-    rows = slice(m.mesh_faceadr[mesh], m.mesh_faceadr[mesh] + m.mesh_facenum[mesh])
-    faces = m.mesh_face[rows].astype(int)
     if image is not None and m.mesh_texcoordadr[mesh] >= 0:
-        uv = m.mesh_texcoord[m.mesh_texcoordadr[mesh] :][m.mesh_facetexcoord[rows]]
+        uv = m.mesh_texcoord[m.mesh_texcoordadr[mesh] :][m.mesh_facetexcoord[m.mesh_faceadr[mesh] :][: len(faces)]]
         return textured(vertices, faces, uv, image * tint)
     return Painted(vertices, faces, None if color is None else np.tile(color, (len(faces), 3, 1)))
 

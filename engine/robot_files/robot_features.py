@@ -93,7 +93,7 @@ def _ignored(m: Any) -> dict[str, str]:
     if m.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0)):
         asleep = np.isin(np.arange(m.nbody), m.tree_bodyadr[m.tree_sleep_policy == mujoco.mjtSleepPolicy.mjSLEEP_INIT])
     touching, live = colliding(m), live_actuators(m)
-    shared = (np.bincount(_pulled_tendons(m), minlength=m.ntendon) > 1) & _has(m, "tendon_actfrclimited")
+    shared = (np.bincount(_pulled_tendons(m), minlength=m.ntendon) > 1) & (m.tendon_actfrclimited != 0)
     biases = mujoco.mjtBias
     plain_bias = np.isin(m.actuator_biastype, [biases.mjBIAS_NONE, biases.mjBIAS_AFFINE, biases.mjBIAS_MUSCLE])
     overridden = touching & bool(m.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE))

@@ -1,7 +1,6 @@
 """Reads MJCF and URDF files. MuJoCo compiles them, and what it finds is copied or refused by name."""
 
 import importlib.resources
-import re
 import warnings
 from itertools import combinations
 from pathlib import Path
@@ -16,7 +15,7 @@ from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Box, Capsule, Cylinder, Plane, Solid, Sphere
 from pliant.engine.mechanisms.parts import Collider, Mechanism, Part, rotation
 from pliant.engine.mechanisms.start_pose import start_followers
-from pliant.engine.robot_files import actuators, mjcf, overlaps, robot_features, transmissions, urdf
+from pliant.engine.robot_files import actuators, mjcf, mjcf_meshes, overlaps, robot_features, transmissions, urdf
 from pliant.engine.robot_files.keyframes import keyframes
 from pliant.engine.robot_files.lengths import Lengths, add_restraints
 from pliant.engine.robot_files.robot_features import element_name
@@ -46,20 +45,17 @@ def locate(model: str, folder: Path) -> Path:
 
 def read(path: Path) -> Mechanism:
     """The first root is a mount that holds all but the floating bodies, which follow it."""
-    file = mjcf.XmlFile.read(path)
-    handler, remarks = mujoco.get_mju_user_warning(), list[str]()
-    mujoco.set_mju_user_warning(remarks.append)  # or MuJoCo writes a log into the working folder
+    file, remarks = mjcf.XmlFile.read(path), list[str]()
     try:
-        model, mimics = urdf.compile_model(file, remarks) if file.is_urdf else (mjcf.compile_model(file, remarks), [])
-        robot_features.apply_flags(model)
-        remarks += robot_features.check_features(model, file.is_urdf)
-        mechanism = _mechanism(model, mimics, file.is_urdf)
+        with mjcf.warnings_to(remarks.append):
+            m, mimics = urdf.compile_model(file, remarks) if file.is_urdf else (mjcf.compile_model(file, remarks), [])
+            robot_features.apply_flags(m)
+            remarks += robot_features.check_features(m, file.is_urdf)
+            mechanism = _mechanism(m, mimics, file.is_urdf)
     except ValueError as error:  # ours, and MuJoCo's
-        message = re.sub(r"^((XML )?Error: )+", "", " ".join(str(error).split()))
+        message = mjcf.message_of(error)
         advice = next((f". {fix}" for sign, fix in _FIXES.items() if sign in message), "")
         raise InputError(f"{path}: {message}{advice}") from None
-    finally:
-        mujoco.set_mju_user_warning(handler)
     for remark in dict.fromkeys(remarks):
         warnings.warn(f"{path}: {remark}", stacklevel=2)
     return mechanism
@@ -147,8 +143,7 @@ def geom_collider(m: Any, geom: int, meshes: dict[int, MeshSolid]) -> Collider:
     if kind == "MESH":
         mesh = m.geom_dataid[geom]
         if mesh not in meshes:
-            vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
-            meshes[mesh] = MeshSolid(vertices, m.mesh_face[m.mesh_faceadr[mesh] :][: m.mesh_facenum[mesh]])
+            meshes[mesh] = MeshSolid(*mjcf_meshes.triangles_of(m, mesh))
         geometry = meshes[mesh]
         position += rotation(orientation).apply(meshes[mesh].offset)
     elif kind == "HFIELD":

@@ -67,7 +67,7 @@ def _actuator(m: Any, index: int, gear: float) -> Actuator:
     record.ctrl_range = limits(m.actuator_ctrllimited[control], m.actuator_ctrlrange[control])
     record.act_range = limits(m.actuator_actlimited[index], m.actuator_actrange[index])
     record.force_range = limits(m.actuator_forcelimited[index], m.actuator_forcerange[index])
-    if m.actuator_trntype[index] == _KINDS.mjTRN_TENDON and hasattr(m, "tendon_actfrclimited"):
+    if m.actuator_trntype[index] == _KINDS.mjTRN_TENDON:
         tendon = m.actuator_trnid[index, 0]
         record.force_range = limits(m.tendon_actfrclimited[tendon], m.tendon_actfrcrange[tendon]).clip(
             *record.force_range

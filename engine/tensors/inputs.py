@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from pliant._errors import InputError
+from pliant._schema import LARGEST
 from pliant.solvers.runtime.autograd import refuse_tangent
 from pliant.solvers.runtime.device import runtime
 
 Values = Any  # a number, list, array or tensor
 Envs = Any  # None for all; an index; indices; or a mask of length E
-_LARGEST = 1e30  # as in a scene file
 
 
 def as_tensor(value: Values, what: str, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -48,8 +48,8 @@ def on_host(value: Values, what: str) -> np.ndarray | None:
 
 def check_finite(value: Values, what: str) -> None:
     """These checks pass over a tensor on a GPU. A step then flags its environment."""
-    if (numbers := on_host(value, what)) is not None and not (usable := np.abs(numbers) <= _LARGEST).all():
-        raise InputError(f"{what} should be finite, and at most {_LARGEST:g}, but is {numbers[~usable][0]:g}.")
+    if (numbers := on_host(value, what)) is not None and not (usable := np.abs(numbers) <= LARGEST).all():
+        raise InputError(f"{what} should be finite, and at most {LARGEST:g}, but is {numbers[~usable][0]:g}.")
 
 
 def check_at_least_zero(value: Values, what: str, may_be_infinite: bool = False) -> None:

@@ -106,7 +106,7 @@ class Task:
         return twin
 
     def __getstate__(self) -> Any:
-        """A simulation cannot be pickled, so a deep copy builds another. Marks stand in for it and its entities."""
+        """A copy builds another simulation. Marks stand in for it and its entities, as in released pickles."""
         if has_atoms(self.sim.scene.entities):  # their draws are made with the seed, and live in the simulation
             return vars(self)
         sim: Any = self.sim
