@@ -10,7 +10,7 @@ import numpy as np
 
 STENCIL = np.array(list(itertools.product(range(3), repeat=3)))
 I = np.eye(3)
-MEMORY, YIELDING, CLOSING, MOST_SHARED = 0.03, 1000, 280, 1 / 16  # as docs/architecture.md states them
+MEMORY, YIELDING, CLOSING, MOST_SHARED = 0.03, 1000, 280, 1 / 16  # as in solvers/mpm/flip.py and particles/grains.py
 
 
 class Body:
