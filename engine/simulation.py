@@ -150,7 +150,10 @@ class Simulation(ABC):
 
     @abstractmethod
     def save(self, envs: Envs = None) -> State:
-        """A copy of some environments, on the device. A mask waits for the device, to be counted; indices do not."""
+        """A copy of some environments, on the device. A mask waits for the device, to be counted; indices do not.
+
+        To avoid that, save all, and restore by the mask.
+        """
 
     @abstractmethod
     def restore(self, state: State, envs: Envs = None) -> None:

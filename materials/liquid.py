@@ -17,7 +17,8 @@ _SLOW_DIFFUSION = 2.5  # [s] across a cell
 class Liquid(Material):
     """A Newtonian liquid, whose stresses are implicit: neither its stiffness nor its viscosity limits the substep.
 
-    A subclass with a `stress` of its own, or with `carries` or `needs_svd`, is integrated explicitly.
+    A subclass with a `stress` of its own, or with `carries` or `needs_svd`, is integrated explicitly. Both then limit
+    its substep, it has no surface tension, and it loses volume when shaken.
     """
 
     type: str = "liquid"

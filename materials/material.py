@@ -54,18 +54,25 @@ class Law:
 class Material(Spec):
     """A law. Each `float` field is a parameter that environments may set, and differentiate, separately.
 
-    Define `stress`; or set `needs_svd` and define `principal`. Define `stiffness` too.
+    Define `stress`; or set `needs_svd` and define `principal`. Define `stiffness` too. A class may set:
+
+        flows: It mixes with sand, snow and others that say so, and the built-in liquid seeps through it. Solid bodies
+            touch and part.
+        flip: It keeps motion that is finer than the grid, and so more energy, at a cost in speed.
+        granular: Grains share their changes of volume. Its history must be the ln of the volume by which they have
+            parted. A `Sand` with its own `principal` has this only if it says so.
+        carries: More fields for each particle, with their starting values, as in {"damage": 0.0}. See `evolve`.
     """
 
     type: str
     density: float = Field(1000.0, gt=0, description="kg/m³")
 
     needs_svd: ClassVar[bool] = False
-    flows: ClassVar[bool] = False  # Flowing materials mix with each other. Solid bodies touch and part.
+    flows: ClassVar[bool] = False
     volume_only: ClassVar[bool] = False  # Keeps its volume ratio in place of F, as a liquid does.
-    flip: ClassVar[bool] = False  # Keeps motion that is finer than the grid, and so more energy, at a cost in speed.
-    granular: ClassVar[bool] = False  # Its history is the ln of the volume by which grains have parted, as in `Sand`.
-    carries: ClassVar[dict[str, Any]] = {}  # More fields for each particle, with their starting values. See `evolve`.
+    flip: ClassVar[bool] = False
+    granular: ClassVar[bool] = False
+    carries: ClassVar[dict[str, Any]] = {}
     _placement: ClassVar[
         tuple[str, ...]
     ] = ()  # Options that the scene's assembly uses up, and no kernel reads. Not inherited.
@@ -113,12 +120,16 @@ class Material(Spec):
         raise _lacks(self, "stress")
 
     def evolve(self, deformation: Deformation) -> dict[str, Any]:
-        """The new value of each field in `carries`, from `deformation.carried`. `stress` then sees the new ones."""
+        """The new value of each field in `carries`, from `deformation.carried`. `stress` then sees the new ones.
+
+        `deformation.elapsed` is 0 at first.
+        """
         return deformation.carried
 
     def principal(self, stretches: Array, history: Scalar) -> tuple[Array, Array, Scalar]:
         """The return map, on 3 trial stretches: (elastic stretches, principal Kirchhoff stresses [Pa], history).
 
+        History is one number for the particle to remember, which starts at 0.
         Give it a further argument, of the same name, for each carried field that it needs.
         """
         raise _lacks(self, "principal")

@@ -13,6 +13,8 @@ import typer
 import pliant
 from pliant import cli, specs
 from pliant.engine.description import yaml_file
+from pliant.learning import Policy
+from pliant.scenes.tasks import LiftCube
 
 ROOT = Path(__file__).parents[1]
 KEY_PAGES = ("docs/scenes.md", "docs/sensors.md", "docs/cloth.md")
@@ -65,6 +67,25 @@ def test_both_engines_agree_on_the_page_for_mujocos_users(tmp_path, monkeypatch)
     assert float(names["sim"]["arm"].joint_positions[0]) == pytest.approx(names["data"].qpos[0], abs=2e-3)
 
 
+@pytest.mark.slow
+def test_the_page_on_learning_trains_its_own_task(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_python("docs/learning.md")["rewards"].shape == (16,)
+    Path("push.py").write_text(blocks("docs/learning.md", "python")[0], encoding="utf-8")
+    train = "pliant train push.py:PushCube --iterations 1 --n-envs 2"
+    subprocess.run([sys.executable, "-m", *train.split()], check=True)
+    assert Policy.read("runs/PushCube-ppo").n_actions == 3
+
+
+def test_the_parts_of_scenes_in_the_manual_are_valid():
+    parts = [yaml_file.parse(blocks(f"docs/{page}.md", "yaml")[0], page)[0] for page in ("learning", "outputs")]
+    scene = pliant.Scene.load(LiftCube.scene_file).to_dict() | parts[0] | parts[1]
+    for line in blocks("docs/materials.md", "yaml")[0].splitlines():
+        cube = scene["entities"]["cube"] | yaml_file.parse(line, "materials")[0]
+        pliant.Scene.from_dict(scene | {"entities": {"cube": cube}, "randomize": {}})
+    assert list(pliant.Scene.from_dict(scene).randomize) == ["cube", "arm"]
+
+
 def test_the_scene_that_the_manual_builds_from_classes_is_valid():
     assert list(run_python("docs/python.md")["scene"].entities) == ["ball"]
 
@@ -87,7 +108,7 @@ def test_each_feature_has_the_function_and_the_test_that_the_manual_names():
 def test_the_files_that_the_manual_names_exist():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     text = " ".join(text_of(page) for page in pages if page != ROOT / ARCHITECTURE)
-    paths = re.findall(r"(?<![\w/])(?:tests|benches|examples|engine|solvers)/[\w/]+\.py", text)
+    paths = re.findall(r"(?<![\w/])(?:tests|benches|examples|engine|solvers|materials|src)/[\w/]+\.py", text)
     assert paths and not [path for path in paths if not (ROOT / path).exists()]
 
 

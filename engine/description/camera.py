@@ -14,7 +14,7 @@ ColorBy = Annotated[Literal["body", "speed", "stress"], _LOWER]
 
 
 class Intrinsics(Spec):
-    """In pixels, as OpenCV gives them: the centre of the top left pixel is (0, 0)."""
+    """In pixels, as OpenCV gives them: the centre of the top left pixel is (0, 0). They scale with the height."""
 
     fx: float = Field(ge=1)
     fy: float = Field(ge=1)
@@ -36,8 +36,11 @@ class Camera(Spec):
     fov_deg: float = Field(default=35.0, ge=1, le=170, description="from the top of the picture to the bottom")
     width: int = Field(default=640, ge=8, le=MAX_SIDE)
     height: int = Field(default=480, ge=8, le=MAX_SIDE)
-    color_by: ColorBy = "body"
-    color_max: PositiveFloat | None = Field(default=None, description="the top of the colour scale, m/s or Pa")
+    color_by: ColorBy = Field(default="body", description="stress is the Frobenius norm of the Cauchy stress")
+    color_max: PositiveFloat | None = Field(
+        default=None,
+        description="the top of the colour scale, m/s or Pa; by default the largest 99.5th percentile so far",
+    )
     shadows: bool = True
     intrinsics: Intrinsics | None = Field(default=None, description="of a real camera, in place of fov_deg")
     draw: Annotated[Literal["surfaces", "particles"], _LOWER] | None = Field(

@@ -72,7 +72,11 @@ class Soft(Entity):
 
     type: str = "soft"
     shape: AnySoftShape | None = None
-    variants: list[AnySoftShape] = Field([], max_length=MAX_VARIANTS, description="to choose from, in place of `shape`")
+    variants: list[AnySoftShape] = Field(
+        [],
+        max_length=MAX_VARIANTS,
+        description="in place of `shape`; the first, until `set_variant` or `randomize` chooses another",
+    )
     material: AnyMaterial
     velocity: Vector = _ZERO
     angular_velocity: Vector = _ZERO
@@ -141,7 +145,10 @@ class Robot(Entity):
         None, description="a rigid body, robot.link or robot.site; the pose is then in its frame"
     )
     floating: bool = Field(False, description="frees a base that the file fixes")
-    keyframe: str | None = Field(None, description="of the file: the state and the controls to start with")
+    keyframe: str | None = Field(
+        None,
+        description="of the file: the state and controls to start with. Targets follow joints that are moved",
+    )
     friction: NonNegativeFloat = 1.0
     joint_positions: Annotated[dict[str, float] | list[float], Either] = Field(
         {}, description="at the start; by name, or all in order"
@@ -149,7 +156,9 @@ class Robot(Entity):
     start: Reach | None = Field(None, description="then moves the joints so that a link starts here")
     gains: Gains = Field(Gains(), description="in place of those of the file's actuators")
     gravity_compensation: bool = False
-    file_friction: bool = Field(True, description="each shape has its file's friction; false if `friction` is given")
+    file_friction: bool = Field(
+        True, description="each shape has its file's friction; false if `friction` is given, and void unless that is 1"
+    )
 
     @model_validator(mode="before")
     @classmethod

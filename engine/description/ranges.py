@@ -78,13 +78,13 @@ class Ranges(Spec):
     rotation_deg: AnyBox | None = Field(default=None, description="further turns about the world's x, then y, then z")
     velocity: AnyBox | None = Field(default=None, description="m/s")
     friction: AnyRange | None = None
-    mass: AnyRange | None = Field(default=None, description="kg")
+    mass: AnyRange | None = Field(default=None, description="of a rigid body, kg; its inertia scales with it")
     joint_positions: dict[str, AnyRange] = Field(default={}, description="by joint name")
     material: dict[str, AnyRange] = Field(default={}, description="by parameter name")
-    scale: AnyRange | None = Field(default=None, description="times a rigid body's size")
+    scale: AnyRange | None = Field(default=None, description="times a rigid body's size; leave room for the largest")
     variant: AnyRange | None = Field(default=None, description="the numbers of the first and the last, from 0")
     link_mass: dict[str, AnyRange] = Field(default={}, description="kg, by link name")
-    mass_factor: AnyRange | None = Field(default=None, description="times each link's mass")
+    mass_factor: AnyRange | None = Field(default=None, description="times each link's mass; each draws its own")
     gains: GainRanges | None = None
     gain_factor: AnyRange | None = Field(default=None, description="times each joint's kp, and its kv")
-    look_at: AnyBox | None = Field(default=None, description="of the camera, m")
+    look_at: AnyBox | None = Field(default=None, description="of the camera, and of any other with its pose, m")

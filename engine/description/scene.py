@@ -43,7 +43,11 @@ def _substeps(value: Any) -> Any:
 
 
 class SceneDescription(Spec):
-    """What to simulate. Units are SI, with z up. `docs/scenes.md` describes every key."""
+    """What to simulate. Units are SI, with z up. `docs/scenes.md` describes every key.
+
+    A file may be UTF-8, UTF-16 or Windows-1252. 1e5 is a number, and 010 is ten. Names of types and presets ignore
+    case, spaces, hyphens and underscores. Unknown keys, duplicate keys, decimal commas and YAML tags are refused.
+    """
 
     model_config = ConfigDict(title="Scene")
 
@@ -53,7 +57,9 @@ class SceneDescription(Spec):
     gravity: Vector = (0.0, 0.0, -9.81)
     domain: Domain | None = None
     entities: dict[str, AnyEntity] = Field(min_length=1, max_length=MAX_ENTITIES)
-    max_contacts: int | None = Field(None, ge=1, description="pairs of rigid shapes that may touch at once")
+    max_contacts: int | None = Field(
+        None, ge=1, description="pairs of rigid shapes that may touch at once; more fail an environment"
+    )
     duration: PositiveFloat = Field(1.0, description="how long `pliant run` runs, s")
     script: list[Command] = []
     randomize: dict[str, Ranges] = Field({}, description="by entity: ranges to draw from at each reset")

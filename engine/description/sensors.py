@@ -17,7 +17,7 @@ class Sensor(Posed):
     noise: Annotated[NonNegativeFloat | list[NonNegativeFloat], Either] = Field(
         0.0, description="a Gaussian's standard deviation: one, or one for each component"
     )
-    delay: NonNegativeFloat = Field(0.0, description="s")
+    delay: NonNegativeFloat = Field(0.0, description="s; linear between steps")
     components: ClassVar[int] = 1
     needs_link: ClassVar[bool] = True
 
@@ -37,7 +37,10 @@ class Sensor(Posed):
 
 
 class Touch(Sensor):
-    """A rectangle of taxels in the sensor's xy-plane. They feel the surfaces that face its +z."""
+    """A rectangle of taxels in the sensor's xy-plane. They feel the surfaces that face its +z.
+
+    Those may be the link's own, or belong to anything welded to it. The first index of a reading is x.
+    """
 
     type: str = "touch"
     size: tuple[PositiveFloat, PositiveFloat] = Field(description="along x and y, m")

@@ -62,7 +62,7 @@ class Placed(Member):
         return recomputed(quaternions.rotate, self.orientation, self._angular.read(self._batch.state))
 
     def set_pose(self, position: Values = None, orientation: Values = None, envs: Envs = None) -> None:
-        """Moves it at once. Its velocities in the world stay as they were."""
+        """Moves it at once. Its velocities in the world stay as they were. A fixed robot moves with its mount."""
         if self._joint == Joint.WELD:
             raise InputError(f"{self.name!r} is attached to a link, so it has no pose of its own. Move that link.")
         for what, value in (("position", position), ("orientation", orientation)):

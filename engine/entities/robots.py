@@ -149,7 +149,7 @@ class Robot(Placed):
         """Joint positions (E, J), within their limits, that bring a link to a pose, or as close as they can.
 
         The search starts from the current positions. Joints that do not move the link keep theirs, unless they are
-        coupled to one that does.
+        coupled to one that does. The gradient is that of the smallest change of joints that follows the target.
         """
         batch, site = self._batch, self._frame(link)
         if link not in self._reachers:
@@ -213,7 +213,12 @@ class Robot(Placed):
         joints: Chosen = None,
         envs: Envs = None,
     ) -> None:
-        """Gives joints a target position, a target velocity or a force. It holds until it is changed."""
+        """Gives joints a target position, a target velocity or a force. It holds until it is changed.
+
+        The file's actuators on one joint add up, and those on fixed tendons give each joint a servo of its own. Targets
+        are not clamped to a `ctrlrange`. kv is implicit, and is raised where kp is too stiff for the substep. A ball
+        joint takes no position.
+        """
         given = [
             (m, x)
             for m, x in ((Mode.POSITION, position), (Mode.VELOCITY, velocity), (Mode.FORCE, force))

@@ -125,7 +125,10 @@ class SoftBody(Member):
         return vertices.to(self._batch.state.dtype), faces
 
     def set_variant(self, k: Values, envs: Envs = None) -> None:
-        """Chooses among its `variants` by number, shape (E,), and starts the body again as the scene gives it."""
+        """Chooses among its `variants` by number, shape (E,), and starts the body again as the scene gives it.
+
+        A variant that has fewer than N particles has the first of them.
+        """
         if not self._variants:
             raise InputError(f"{self.name!r} has one shape. Give a soft body `variants` in place of `shape`.")
         self._variants.restart_as(k, envs)

@@ -168,7 +168,10 @@ class Plane(Spec):
 
 
 class Mesh(Spec):
-    """An OBJ, STL, PLY, OFF, glTF or COLLADA file. A rigid one may be concave, or an open shell."""
+    """An OBJ, STL, PLY, OFF, glTF or COLLADA file. A rigid one may be concave, or an open shell.
+
+    Where its parts overlap, the mass counts that once. Without a `scale`, one over 10 m is refused as in millimetres.
+    """
 
     type: str = "mesh"
     path: Annotated[Path, AnySlashes] = Field(description="relative to the scene file")
@@ -182,7 +185,7 @@ class Mesh(Spec):
 
 
 class Heightfield(Spec):
-    """Ground whose heights are given on a grid, centred on the position. The first index is x."""
+    """Ground whose heights are given on a grid, centred on the position. The first index, or an image's row, is x."""
 
     type: str = "heightfield"
     size: tuple[PositiveFloat, PositiveFloat] = Field(description="along x and y")

@@ -60,7 +60,8 @@ def check_outputs(paths: Sequence[PathLike], n_envs: int, shown: Sequence[int], 
 
 class Recorder:
     """A context manager. `capture()` adds the present moment to each film, recording and series, and leaving the
-    block writes each PNG and state file. An error or Ctrl-C in the block keeps the frames so far.
+    block writes each PNG and state file. An error or Ctrl-C in the block keeps the frames so far. A second
+    recorder of one file is refused.
 
     Args:
         paths: Files to write: `.png`, `.gif`, `.mp4`, `.h5`, `.usdc`, `.vtk`, `.ply` or `.state`.

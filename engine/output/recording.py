@@ -1,4 +1,4 @@
-"""HDF5 recordings. `docs/outputs.md` gives the layout."""
+"""HDF5 recordings. `Recording` gives the layout."""
 
 import json
 import os
@@ -79,6 +79,17 @@ def _append(file: Any, name: str, values: np.ndarray) -> None:
 
 class Recording:
     """A file that `pliant run --out FILE.h5` wrote. `len` gives its whole frames, and `recording[k]` one of them.
+
+    It is plain HDF5, with the attributes `format` ("pliant-recording") and `version` (1). Arrays start with the axes of
+    frames and environments. In NAME, / and % are percent-encoded.
+
+        time, failed        The length of `time` is the count of whole frames.
+        particles/NAME      `positions`, `velocities`, `active` and `stress_norm`.
+        links               `poses` (position and quaternion) and `contact` (force and torque).
+        robots/NAME         `joint_positions` and `joint_velocities`.
+        sensors/NAME        What `sense` reads.
+        scene, stage        JSON: the scene; the links' names, colours, radii and units.
+        surfaces, looks     What the viewer draws, so that it needs no other file. Older recordings show particles.
 
     Attributes:
         scene: The scene that made it, as `Scene.to_dict` gives it.

@@ -23,6 +23,7 @@ _TYPES = {"float32": "float", "int32": "int", "uint8": "uchar"}
 def series(path: Path, stage: Stage, painter: Painter, first: int) -> Iterator[Callable[[Frame], None]]:
     """`sand.ply` gives `sand_00000.ply` and `sand-rigid_00000.ply`, and so on from the number `first`.
 
+    Particles carry `velocity` (in PLY `vx`, `vy` and `vz`), `stress_norm`, `radius`, `color` and `body`.
     An index, `sand.ply.series`, gives ParaView the time of each. If `first` is above 0 and the index lists earlier
     moments, they are kept, and the numbers go on from theirs.
     """

@@ -21,7 +21,8 @@ MAX_BYTES = 64 * 2**30
 class State:
     """All that some environments need to go on: what evolves, their controls and their settings.
 
-    Made by `Simulation.save` or `State.read`. It carries no gradient.
+    Made by `Simulation.save` or `State.read`. It carries no gradient. Its file is a NumPy archive without pickles,
+    whose JSON `header` has `format` ("pliant-state"), `version` (1), `scene`, and the numbered arrays' `names`.
 
     Attributes:
         scene: The scene that made it, as `Scene.to_dict` gives it.

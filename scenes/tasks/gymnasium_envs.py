@@ -127,6 +127,7 @@ class TaskVectorEnv(VectorEnv[Any, np.ndarray, np.ndarray]):
     """One batched simulation that behaves as Gymnasium's `SyncVectorEnv` does, in each of its autoreset modes.
 
     Unlike there, an info keeps a key that no environment has, with a mask that is all false.
+    `max_episode_steps=-1` removes the time limit. Without a `seed` the draws are random: `np_random_seed` repeats them.
     """
 
     metadata = TaskEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}

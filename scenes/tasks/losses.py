@@ -23,6 +23,7 @@ def earth_mover(a: Values, b: Values, blur: float = 0.001) -> torch.Tensor:
 
     This is the 2-Wasserstein distance, as GeomLoss's Sinkhorn divergence approximates it (Feydy et al. 2019). Detail
     finer than `blur` [m] is ignored. It holds all E × N² pairs at once, so take a few hundred points of a large body.
+    It needs the extra `losses`.
     """
     if not blur > 0:
         raise InputError(f"blur should be above 0, but is {blur!r}.")

@@ -30,8 +30,16 @@ class Task:
 
     A subclass sets `scene_file` and `actions`, and defines `observe`, `reward` and `succeeded`; it may define `lost`,
     `forces` and `on_reset`. In place of `actions` it may set `n_actions` and define `act`. Write them all in torch.
+    A step waits for the device only with gradients or `on_reset`. To keep it so, make constants once, in `set_up`, and
+    use `torch.where` in place of `if`. A pickle or a deep copy goes on with the same state and draws.
+
+    A class may set:
+        episode_steps, steps_per_action: The actions in an episode, and the steps of the scene's `dt` in an action.
+        plays_script: Whether the scene's `script` overrides actions on whatever it commands.
+        training_settings: For `pliant train`, by algorithm, as in {"ppo": {"gamma": 0.9}}.
 
     Args:
+        seed: Building makes the first draws, and a `reset` without a seed the next.
         first_env: The number of the first environment, where several processes share a batch.
         sensors: What to observe besides "state": any of "points", "forces", "depth", "rgb" and the scene's sensors.
         n_points: In the point cloud, which is of all soft material.
@@ -46,11 +54,11 @@ class Task:
     scene_file: ClassVar[PathLike]
     actions: Sequence[Action] = ()  # they share an action's numbers, in order
     n_actions: int
-    episode_steps: int = 40  # actions
+    episode_steps: int = 40
     steps_per_action: int = 5
     observes: str = "surfaces"
-    training_settings: ClassVar[dict[str, dict[str, Any]]] = {}  # for `pliant train`, by algorithm
-    plays_script: ClassVar[bool] = True  # a scene's script overrides actions on whatever it commands
+    training_settings: ClassVar[dict[str, dict[str, Any]]] = {}
+    plays_script: ClassVar[bool] = True
 
     def __init__(
         self,

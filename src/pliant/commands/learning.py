@@ -19,7 +19,7 @@ Options = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A keyword for the task, such as control=joint. May repeat."),
 ]
-_TASK = "A built-in task's name, or FILE.py:CLASS for one of your own."
+_TASK = "A built-in task's name, a Gymnasium id, or FILE.py:CLASS for one of your own."
 _SHOWN = ("return", "success")
 
 
@@ -27,7 +27,7 @@ def train(
     task: Annotated[str, typer.Argument(metavar="TASK", help=_TASK)],
     algorithm: Annotated[str, typer.Option(help="ppo, shac or sapo.")] = "ppo",
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default, runs/TASK-ALGORITHM.")] = None,
-    seconds: Annotated[float | None, typer.Option(help="To train for: 300, unless --iterations is given.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="Without compiling: 300, unless --iterations is given.")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, help="Rollouts, each with its update.")] = None,
     n_envs: Annotated[int | None, typer.Option(min=1, help="Over all processes. By default, by the device.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="For the networks, the noise and the draws: 0.")] = None,

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 ColorBy = Annotated[str | None, typer.Option(help="body, speed or stress. By default, as the scene's camera says.")]
 Draw = Annotated[str | None, typer.Option(help="surfaces or particles. By default, as the scene's camera says.")]
+_RESUME = "A .state file to go on from. A series goes on too, but films and recordings start afresh."
 _OUT = "A file to write: .png, .gif, .mp4, .h5, .usdc, .vtk, .ply or .state. May repeat."
 
 
@@ -34,7 +35,7 @@ def run(
     precision: Annotated[str, typer.Option(help="f32 or f64.")] = "f32",
     seed: Annotated[int, typer.Option(min=0, help="For the scene's random ranges.")] = 0,
     out: Annotated[list[Path] | None, typer.Option(help=_OUT)] = None,
-    resume: Annotated[Path | None, typer.Option(help="A .state file to go on from.")] = None,
+    resume: Annotated[Path | None, typer.Option(help=_RESUME)] = None,
     fps: Annotated[float, typer.Option(help="The rate at which films play.")] = 25.0,
     every: Annotated[int | None, typer.Option(min=1, help="Steps between frames. By default, real time.")] = None,
     show: Annotated[list[int] | None, typer.Option(help="The environment in pictures: 0. May repeat.")] = None,
@@ -43,7 +44,10 @@ def run(
     as_json: AsJson = False,
     draw: Draw = None,
 ) -> None:
-    """Run a scene, write pictures and recordings of it, and print where everything ended."""
+    """Run a scene, write pictures and recordings of it, and print where everything ended.
+
+    step_ms is the time of a step of the whole batch, without compiling or outputs.
+    """
     with interrupts() as ctrl_c:
         from pliant.engine.output.outputs import Recorder, check_outputs
 

@@ -33,7 +33,10 @@ def report(result: dict[str, Any], as_json: bool) -> None:
 
 
 def check(scene: SceneArgument, as_json: AsJson = False) -> None:
-    """Validate a scene, with its meshes and robots, without compiling anything."""
+    """Validate a scene, with its meshes and robots, without compiling anything.
+
+    Only a run checks the memory, and whether the joints reach a robot's start.
+    """
     loaded = open_scene(scene)
     entities = {name: entity.type for name, entity in loaded.entities.items()}
     if as_json:
