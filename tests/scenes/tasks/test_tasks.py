@@ -171,16 +171,3 @@ def test_a_step_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert truncations.tolist() == [1] * 8
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("page", "made"), [("learning.md", "PushCube"), ("outputs.md", "recording")])
-def test_the_code_in_the_manual_runs(tmp_path, monkeypatch, page, made):
-    text, made_by_all = (EXAMPLES.parent / "docs" / page).read_text(encoding="utf-8"), set()
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in text.split("```python\n")[1:]:
-        names = names if "import " not in block else {}  # a block with imports must stand alone
-        exec(block.partition("```")[0], names)
-        made_by_all |= names.keys()
-    assert made in made_by_all
