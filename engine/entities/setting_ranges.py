@@ -1,8 +1,11 @@
 """The ranges of the settings that a reset keeps, for values that a setter could not read without waiting for a GPU."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from pliant.materials.cloth import Fabric, Rod
 from pliant.solvers.model.columns import Role
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import MODEL_COLUMNS
@@ -24,8 +27,9 @@ class SettingRanges:
         bounds[0, at("bodies.variant")] = 0
         bounds[1, at("bodies.variant")] = [max(body.variants - 1, 0) for body in packing.model.bodies]
         bounds[1, at("dofs.force_range")[:, 0]] = bounds[0, at("dofs.force_range")[:, 1]] = 0
-        for body, columns in zip(packing.model.bodies, at("bodies.parameters"), strict=True):
-            law = packing.model.laws[body.law].kind
+        laws: list[Any] = [packing.model.laws[body.law].kind for body in packing.model.bodies]
+        laws += [Rod if piece.radius else Fabric for piece in packing.model.pieces]
+        for law, columns in zip(laws, [*at("bodies.parameters"), *at("pieces.parameters")], strict=True):
             for name, column in zip(law.parameters(), columns, strict=False):
                 for rule in law.model_fields[name].metadata:
                     for key in (key for key in _BOUNDS if hasattr(rule, key)):

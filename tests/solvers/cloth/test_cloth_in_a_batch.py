@@ -89,3 +89,12 @@ def test_a_blow_up_fails_its_own_environment_alone():
     sim["towel"].set_velocities(torch.full((3,), 1e30), 1)
     sim.step(3), clean.step(3)
     assert sim.failed.tolist() == [False, True] and torch.equal(shape(sim)[0], shape(clean)[0])
+
+
+@pytest.mark.parametrize(("name", "key", "value"), [("towel", "area_density", -0.1), ("cord", "poisson_ratio", 0.7)])
+def test_a_material_out_of_range_that_no_setter_saw_fails_its_own_environment(name, key, value):
+    """As one does that is given in a tensor on a GPU."""
+    sim = laundry(2, on_failure="flag")
+    sim._batch.write_settings(sim[name]._parameters[key], value, [1], key, lasting=True)
+    sim.step()
+    assert sim.failed.tolist() == [False, True]
