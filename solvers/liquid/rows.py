@@ -181,7 +181,7 @@ def press_pads(y: Vector, env: Env, index: Scalar) -> None:
 def _wrench_on(env: Env, cell: Tables, slot: Scalar, y: Vector) -> Array:
     wrench = Variable(cell.push[slot] * y(cell, PRESSURE))
     with when((env.plan.viscous[()] != 0) & (slot == cell.clings_to[()])):
-        wrench.add(-sum(_drag_wrench(env, cell, axis) * y(cell, DRAG + axis) for axis in range(3)))
+        wrench.add(-sum(_drag_wrench(cell, axis) * y(cell, DRAG + axis) for axis in range(3)))
     return wrench.get()
 
 
@@ -201,11 +201,11 @@ def _rates(env: Env, cell: Tables, speed: Speed, twist: Twist) -> Array:
     wall = Variable(zeros(3))
     with when(cell.clings_to[()] >= 0):
         motion = twist(cell.shapes[cell.clings_to[()]])
-        wall.set(array([_drag_wrench(env, cell, axis) @ motion for axis in range(3)]))
+        wall.set(array([_drag_wrench(cell, axis) @ motion for axis in range(3)]))
     return array([*rates[:6], *(rates[6:] - wall.get())])
 
 
-def _drag_wrench(env: Env, cell: Tables, axis: int) -> Array:
+def _drag_wrench(cell: Tables, axis: int) -> Array:
     return spatial.wrench(IDENTITY[axis], cell.drag_arm[()])
 
 

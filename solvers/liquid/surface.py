@@ -37,14 +37,14 @@ def measure_level(env: Env, index: Scalar) -> None:
     """Inverts the B-spline's integral, by a cubic. A cell that is mostly solid heeds its neighbours."""
     cell = env.cells(index)
     room, others = maximum(cell.room[()], _LEAST_ROOM), [env.cells(cell.neighbours[face]) for face in FACES]
-    rooms = [where(cell.neighbours[face] > 0, others[face].room[()], _room_beyond(env, cell, face)) for face in FACES]
+    rooms = [where(cell.neighbours[face] > 0, others[face].room[()], _room_beyond(cell, face)) for face in FACES]
     weights = array(rooms) * maximum(0.5 - room * (0.5 / _CRAMPED), 0.0)
     fill = (cell.fill[()] * room + weights @ array([other.fill[()] for other in others])) / (room + weights.sum())
     excess = minimum(fill, 1.0) - 0.5
     cell.level[()] = excess * (4 / 3 + 2 * excess * excess) + DRY
 
 
-def _room_beyond(env: Env, cell: Tables, face: int) -> Scalar:
+def _room_beyond(cell: Tables, face: int) -> Scalar:
     """Where there is no cell, what is open is air. But a small gap may lead only to the inside of a wall."""
     return minimum(cell.gap[face] * cell.gap[face], 2 * cell.room[()])
 
