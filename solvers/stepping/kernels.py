@@ -21,7 +21,8 @@ _cache: dict[tuple[Program, str], Kernel | Launches] = {}
 
 def kernel(program: Program, name: str) -> Kernel | Launches:
     if (program, name) not in _cache:
-        _cache[program, name] = _substep(program) if name == "substep" else Kernel(name, partial(_trace, program, name))
+        whole = Kernel(name, partial(_trace, program, name), residents=program.schedule.residents)
+        _cache[program, name] = _substep(program) if name == "substep" else whole
     return _cache[program, name]
 
 

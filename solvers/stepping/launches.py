@@ -24,7 +24,8 @@ class Launches:
 
         def end_stretch() -> None:
             if stretch:
-                self._pieces.append(Kernel(name, partial(_trace, program, gate, stretch.copy())))
+                body = partial(_trace, program, gate, stretch.copy())
+                self._pieces.append(Kernel(name, body, residents=program.schedule.residents))
                 stretch.clear()
 
         for part in parts:

@@ -32,6 +32,7 @@ class Schedule:
     wide_loops: All teams share a liquid's solve, and the host goes round it. Otherwise it stays within one team.
     fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory, and are gone after the step.
     together: Teams in one of a GPU's thread blocks.
+    residents: Blocks that share a multiprocessor's registers.
     """
 
     on_gpu: bool
@@ -44,6 +45,7 @@ class Schedule:
     fast_groups: frozenset[str] = frozenset()
     fast_size: int = 0
     together: int = 1
+    residents: int = 2
 
     @property
     def name(self) -> str:
@@ -88,7 +90,7 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if not packing.features.deformable:
         return Schedule(on_gpu, chunked, _RIGID_TEAMS * _multiprocessors(), WARP, together=_RIGID_TOGETHER)
     if not chunked and packing.counts["vertices"] > max(2 * GPU_LANES, packing.model.likely_particles / 4):
-        return Schedule(on_gpu, chunked, _multiprocessors(), CLOTH_LANES, is_sorted)
+        return Schedule(on_gpu, chunked, _multiprocessors(), CLOTH_LANES, is_sorted, residents=1)
     return Schedule(on_gpu, chunked, (8 if chunked else 2) * _multiprocessors(), GPU_LANES, is_sorted, wide_loops=wide)
 
 

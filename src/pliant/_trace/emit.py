@@ -37,6 +37,8 @@ class Emitter:
         self._prologue, self._unnamed = Block(None), set[Value]()
         self._numbers: dict[Value, int] = {}
         self._bitcode = access.bitcode("cuda" if ti.lang.impl.current_cfg().arch == ti.cuda else sys.platform)
+        config = ti.lang.impl.current_cfg()  # even with fast math, Taichi's root on a GPU is a long, exact one
+        self._has_quick_root = config.arch == ti.cuda and config.fast_math and real == ti.f32
         self._calls = hashlib.sha256(self._bitcode.read_bytes())
         self.types = {"bool": ti.u1, "int": ti.i32, "long": ti.i64, "real": real}
         self.where = core.DebugInfo("")
@@ -190,6 +192,9 @@ class Emitter:
             self.expressions[statement] = self._named(self._operand({"real": 0.0, "bool": False}.get(kind, 0), kind))
         elif op in ("get", "constant", "varying", "first_order"):
             self.expressions[statement] = self._named(args[0])
+        elif op == "sqrt" and self._has_quick_root:
+            self.expressions[statement] = root = self._named(args[0])
+            self._call(kind, op, root)
         elif op in ("cast", "bits"):
             cast = core.value_cast if op == "cast" else core.bits_cast
             self._define(statement, cast(args[0], self.types[kind]))

@@ -10,7 +10,7 @@ import torch
 from taichi._lib import core
 
 from pliant._errors import InputError
-from pliant._trace import program
+from pliant._trace import access, program
 from pliant._trace.emit import Emitter
 from pliant._trace.trace import Argument, trace
 
@@ -34,10 +34,12 @@ class Kernel:
     A tensor argument arrives as `Memory`, and must be contiguous and on Taichi's device. The first call fixes the
     arguments' types; all real tensors share one precision. Arguments that the body never uses cost nothing.
     `fast_math` lets the compiler reorder products, which undoes any scaling that was meant to prevent overflow.
+    A GPU's multiprocessor shares its registers among 1, 2 or 4 `residents`, which are thread blocks.
     """
 
-    def __init__(self, name: str, body: Callable[..., None], fast_math: bool = True) -> None:
+    def __init__(self, name: str, body: Callable[..., None], fast_math: bool = True, residents: int = 2) -> None:
         self.name, self.body, self._fast_math = name, body, fast_math
+        self._compiled_name = name if residents == 2 else access.RESIDENT_NAMES[residents]
         self._program: Any = None
         self._kernel: Any = None
         self._compiled: Any = None
@@ -91,7 +93,7 @@ class Kernel:
             emitter.kernel(traced.root)
 
         self._on_gpu = program.device_type() == "cuda"
-        self._kernel = running.create_kernel(build, self.name, core.AutodiffMode.NONE)
+        self._kernel = running.create_kernel(build, self._compiled_name, core.AutodiffMode.NONE)
         self._compiled = running.compile_kernel(running.config(), running.get_device_caps(), self._kernel)
         self._used = [((slot,), name) for slot, name in enumerate(used)]
 

@@ -7,6 +7,7 @@ holds the bitcode to the text. After a change, write it again:
     python -c "from pliant._trace import access; access.assemble('llvm-as-14')"
 """
 
+import itertools
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,8 @@ TARGETS = {  # with their data layouts; a CPU's goes by `sys.platform`
     "win32": f"e-m:w-{_X86}",
     "darwin": "e-m:o-i64:64-i128:128-n32:64-S128",
 }
+RESIDENT_NAMES = {1: "alone", 4: "in_fours"}  # Taichi's for a kernel of which a multiprocessor holds so many blocks
+_MOST_LOOPS = 32  # of such a kernel; any more are held in twos
 
 
 def bitcode(target: str) -> Path:
@@ -25,7 +28,18 @@ def bitcode(target: str) -> Path:
 
 def text(target: str) -> str:
     source = Path(__file__).with_name("cuda.ll" if target == "cuda" else "cpu.ll")
-    return f'target datalayout = "{TARGETS[target]}"\n{source.read_text(encoding="utf-8")}'
+    written = f'target datalayout = "{TARGETS[target]}"\n{source.read_text(encoding="utf-8")}'
+    return written + _bounds() if target == "cuda" else written
+
+
+def _bounds() -> str:
+    """Taichi has each loop share a multiprocessor's registers between two blocks. A note by its name comes first."""
+    context, loops = "%struct.RuntimeContext*", itertools.product(RESIDENT_NAMES.items(), range(_MOST_LOOPS))
+    blocks = {f"@{name}_kernel_{loop}_range_for": count for (count, name), loop in loops}
+    lines = [f"declare void {function}({context})" for function in blocks]
+    for k, (function, count) in enumerate(blocks.items()):
+        lines.append(f'!{k} = !{{void ({context})* {function}, !"minctasm", i32 {count}}}')
+    return "\n".join([*lines, f"!nvvm.annotations = !{{{', '.join(f'!{k}' for k in range(len(blocks)))}}}\n"])
 
 
 def assemble(llvm_as: str) -> None:

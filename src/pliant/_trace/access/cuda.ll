@@ -185,3 +185,43 @@ define weak_odr void @double_add(i64* %address, i32* %index, double* %value) alw
   store double %old, double* %value
   ret void
 }
+
+; In place of Taichi's own, which calls a long body rather than inline it. The body then keeps to the calling
+; convention, and about a tenth of its instructions move things back into uniform registers.
+%struct.RuntimeContext = type opaque
+declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+declare i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+declare i32 @llvm.nvvm.read.ptx.sreg.nctaid.x()
+define weak_odr void @gpu_parallel_range_for(
+    %struct.RuntimeContext* %context, i32 %begin, i32 %end, void (%struct.RuntimeContext*, i8*)* %prologue,
+    void (%struct.RuntimeContext*, i8*, i32)* %body, void (%struct.RuntimeContext*, i8*)* %epilogue, i64 %local_size
+) alwaysinline {
+start:
+  %lane = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %lanes = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+  %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+  %blocks = call i32 @llvm.nvvm.read.ptx.sreg.nctaid.x()
+  %offset = mul i32 %block, %lanes
+  %first = add i32 %offset, %begin
+  %stride = mul i32 %blocks, %lanes
+  br label %test
+test:
+  %at = phi i32 [%first, %start], [%next, %run]
+  %goes_on = icmp slt i32 %at, %end
+  br i1 %goes_on, label %run, label %done
+run:
+  %index = add i32 %at, %lane
+  call void %body(%struct.RuntimeContext* %context, i8* null, i32 %index) alwaysinline
+  %next = add i32 %at, %stride
+  br label %test
+done:
+  ret void
+}
+
+define weak_odr void @float_sqrt(float* %value) alwaysinline {
+  %x = load float, float* %value
+  %root = call float asm "sqrt.approx.ftz.f32 $0, $1;", "=f,f"(float %x) readnone nounwind willreturn
+  store float %root, float* %value
+  ret void
+}
