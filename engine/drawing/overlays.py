@@ -2,7 +2,6 @@
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy.spatial.transform import Rotation
 
 from pliant.engine.drawing.colors import RAMP
 from pliant.engine.drawing.stage import Frame, Stage
@@ -30,9 +29,9 @@ def arrows(frame: Frame, longest: float) -> list[Mark]:
     for pose, wrench in zip(frame.poses[0].cpu().numpy(), frame.contacts[0].double().cpu().numpy(), strict=True):
         force, torque = wrench[:3], wrench[3:]
         if np.isfinite([*pose, *wrench]).all() and (size := np.linalg.norm(force)) > _FAINTEST * top:
-            turn = Rotation.align_vectors(force[None], [[0, 0, 1]])[0]
+            turn = trimesh.geometry.align_vectors([0, 0, 1], force)[:3, :3]  # SciPy 1.12 misses a half turn
             start = pose[:3] + np.cross(force, torque) / size**2
-            points = turn.apply(np.array(arrow.vertices) * longest * [1, 1, size / top]) + start
+            points = (np.array(arrow.vertices) * longest * [1, 1, size / top]) @ turn.T + start
             marks.append((points, np.broadcast_to(_ARROW_COLOR, points.shape), np.array(arrow.faces)))
     return marks
 
