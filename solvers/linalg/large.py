@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from pliant._trace import Memory, Scalar, Variable, loop, when
-from pliant._trace.maths import minimum
+from pliant._trace.maths import where
 from pliant.solvers.linalg.factorizations import ESTIMATE_ROUNDS, start_vector
 from pliant.solvers.linalg.report import Span, Status, verdict
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS
-from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import each, kernel, non_finite
+from pliant.solvers.runtime.launch import each_by_warp, kernel, non_finite, warp_count, warps
+from pliant.solvers.runtime.warp import Warp
 
 _ADDRESSABLE = MAX_ELEMENTS  # torch looks through arrays that are too large for a kernel
+_SCANNING_TEAMS = 1024
 _PART_READ = {"triangular": "upper", "cholesky": "lower"}
 
 
@@ -54,8 +55,8 @@ class LargeSystems:
             diagonal_step=diagonal.stride(1),
             failed_pivot=self._extra if self._method == "cholesky" else status,
             estimates=self._estimate_rcond() if estimate else rcond,
-            invalid=status.new_zeros(distinct + count),
-            extremes=x.new_empty(2 * distinct * _lanes()),
+            matrix_flags=status.new_empty(distinct * matrix.shape[1]),
+            rhs_flags=status.new_empty(count * rhs.shape[1]),
             rcond=rcond,
             status=status,
             x=x,
@@ -132,14 +133,9 @@ def _length(v: Tensor) -> Tensor:
     return length
 
 
-def _lanes() -> int:
-    """The threads that share a row."""
-    return 32 if runtime().on_gpu else 1
-
-
 def _scannable(matrices: Tensor, part: str) -> tuple[Tensor, str]:
     """Contiguous matrices, and the part of each that is finite exactly if that `part` of `matrices` is."""
-    if matrices.numel() > _ADDRESSABLE or matrices.shape[0] * max(matrices.shape[1:]) * _lanes() > _ADDRESSABLE:
+    if matrices.numel() > _ADDRESSABLE:
         read = matrices if part == "all" else matrices.tril() if part == "lower" else matrices.triu()
         return torch.linalg.vector_norm(read, torch.inf, dim=(1, 2), keepdim=True), "all"
     if not matrices.is_contiguous() and (flipped := matrices.mT).is_contiguous():
@@ -147,45 +143,52 @@ def _scannable(matrices: Tensor, part: str) -> tuple[Tensor, str]:
     return matrices.contiguous(), part
 
 
-def _judge(dtype: torch.dtype, part: str, cholesky: bool, estimate: bool, invalid: Memory, **given: Any) -> None:
+def _judge(dtype: torch.dtype, part: str, cholesky: bool, estimate: bool, **given: Any) -> None:
     """Writes each system's status and rcond, and NaN over the X of those that fail. One launch, for its overhead."""
-    count, distinct, extremes, lanes = given["count"], given["distinct"], given["extremes"], _lanes()
-    _flag_non_finite(dtype, part, given["matrix"], (distinct, given["rows"], given["columns"]), invalid)
-    _flag_non_finite(dtype, "all", given["rhs"], (count, given["rhs_rows"], given["rhs_columns"]), invalid, distinct)
+    count, distinct, rows, rhs_rows = (given[name] for name in ("count", "distinct", "rows", "rhs_rows"))
+    for number, warp in warps(dtype, _SCANNING_TEAMS):
+        for line in loop(number, distinct * rows, warp_count(_SCANNING_TEAMS)):
+            start = line % rows if part == "upper" else 0
+            stop = line % rows + 1 if part == "lower" else given["columns"]
+            row = given["matrix"].at(line * given["columns"])
+            _flag_non_finite(dtype, warp, row, start, stop, given["matrix_flags"].at(line))
+        for line in loop(number, count * rhs_rows, warp_count(_SCANNING_TEAMS)):
+            row = given["rhs"].at(line * given["rhs_columns"])
+            _flag_non_finite(dtype, warp, row, 0, given["rhs_columns"], given["rhs_flags"].at(line))
 
-    for item in each(distinct * lanes, gpu_teams=128):
-        diagonal, span = given["diagonal"].at(item // lanes * given["matrix_step"]), Span(dtype)
-        for i in loop(item % lanes, given["n"], lanes):
-            span.include(diagonal[i * given["diagonal_step"]])
-        extremes[2 * item], extremes[2 * item + 1] = span.low.get(), span.high.get()
-
-    for system in each(count, gpu_teams=16):
-        matrix, span = system % distinct, Span(dtype)
-        for place in loop(2 * minimum(lanes, given["n"])):
-            span.include(extremes[2 * matrix * lanes + place])
-        given["status"][system], given["rcond"][system] = verdict(
+    for system, warp in each_by_warp(count, dtype, gpu_teams=128):
+        matrix, flagged, span = system % distinct, Variable(0), Span(dtype)
+        for line in warp.each(0, rows):
+            flagged.set(flagged.get() | given["matrix_flags"][matrix * rows + line])
+        for line in warp.each(0, rhs_rows):
+            flagged.set(flagged.get() | given["rhs_flags"][system * rhs_rows + line])
+        for i in warp.each(0, given["n"]):
+            span.include(given["diagonal"][matrix * given["matrix_step"] + i * given["diagonal_step"]])
+        span.low.set(-warp.greatest(-span.low.get()))
+        span.high.set(warp.greatest(span.high.get()))
+        status, rcond = verdict(
             dtype,
-            (invalid[matrix] | invalid[distinct + system]) != 0,
+            _in_any_lane(warp, flagged.get() != 0),
             given["failed_pivot"][matrix] != 0 if cholesky else False,
             span,
             given["estimates"][matrix] if estimate else span.ratio(squared=cholesky),
             given["min_rcond"],
         )
+        with warp.alone():
+            given["status"][system], given["rcond"][system] = status, rcond
+        with when(status != 0):
+            for place in warp.each(0, given["x_size"]):
+                given["x"][system * given["x_size"] + place] = np.nan
 
-    for item in each(count * lanes, gpu_teams=128):
-        with when(given["status"][item // lanes] != 0):
-            for place in loop(item % lanes, given["x_size"], lanes):
-                given["x"][item // lanes * given["x_size"] + place] = np.nan
+
+def _flag_non_finite(dtype: torch.dtype, warp: Warp, row: Memory, start: Scalar, stop: Scalar, flag: Memory) -> None:
+    found = Variable(False)
+    for column in warp.each(start, stop):
+        found.set(found.get() | non_finite(row[column], dtype))
+    in_row = _in_any_lane(warp, found.get())
+    with warp.alone():
+        flag[0] = in_row
 
 
-def _flag_non_finite(
-    dtype: torch.dtype, part: str, matrices: Memory, shape: tuple[Scalar, ...], flags: Memory, first_flag: Scalar = 0
-) -> None:
-    (count, rows, columns), lanes = shape, _lanes()
-    for item in each(count * rows * lanes):
-        line, found = item // lanes, Variable(False)
-        start, stop = line % rows if part == "upper" else 0, line % rows + 1 if part == "lower" else columns
-        for column in loop(start + item % lanes, stop, lanes):
-            found.set(found.get() | non_finite(matrices[line * columns + column], dtype))
-        with when(found.get()):
-            flags[first_flag + line // rows] = 1
+def _in_any_lane(warp: Warp, condition: Scalar) -> Scalar:
+    return warp.greatest(where(condition, 1.0, 0.0)) > 0

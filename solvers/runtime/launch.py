@@ -5,9 +5,10 @@ from functools import cache, partial, wraps
 
 import torch
 
-from pliant._trace import Kernel, Scalar, parallel, program
+from pliant._trace import Kernel, Scalar, loop, parallel, program, teams
 from pliant._trace.maths import is_finite
 from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.warp import ALONE, WARP, Warp
 
 _GPU_LANES = 128
 
@@ -39,6 +40,28 @@ def workers(gpu_teams: int) -> tuple[int, int]:
 def each(count: Scalar, gpu_teams: int = 1024) -> Iterator[Scalar]:
     """A top-level parallel loop over `count` items."""
     return parallel(count, *workers(gpu_teams))
+
+
+def warp_count(gpu_teams: int) -> int:
+    count, lanes = workers(gpu_teams)
+    return count * max(lanes // WARP, 1)
+
+
+def warps(dtype: torch.dtype, gpu_teams: int) -> Iterator[tuple[Scalar, Warp]]:
+    """A top-level parallel loop over `warp_count` warps, each with its number. A CPU's is one thread."""
+    count, lanes = workers(gpu_teams)
+    for team, lane in teams(count, lanes):
+        if lanes == 1:
+            yield team, ALONE
+        else:
+            yield team * (lanes // WARP) + lane // WARP, Warp(lane % WARP, WARP, dtype == torch.float64)
+
+
+def each_by_warp(count: Scalar, dtype: torch.dtype, gpu_teams: int) -> Iterator[tuple[Scalar, Warp]]:
+    """A top-level parallel loop that gives each of `count` items to a whole warp."""
+    for number, warp in warps(dtype, gpu_teams):
+        for item in loop(number, count, warp_count(gpu_teams)):
+            yield item, warp
 
 
 def non_finite(x: Scalar, dtype: torch.dtype) -> Scalar:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pliant._errors import InputError
-from pliant.solvers.molecular.nonbonded.kernels import Variant, repulsion, worker_count
+from pliant.solvers.molecular.nonbonded.kernels import Variant, parts_size, repulsion
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_integers, as_points, as_real, check_finite, kind_of
 from pliant.solvers.runtime.autograd import first_order, refuse_tangent, without_derivative
 from pliant.solvers.runtime.device import runtime
@@ -108,7 +108,8 @@ class Contacts:
         kind, points = kind_of(xyz), self._points(xyz).detach()
         settings = self._pack((sigma, r_exp, c_rep, buffer), points.dtype)
         variant = Variant(self._symmetric, c_rep is None, per_pair=False, gradient=True)
-        value, gradient, _ = self._launch(points, settings, variant, self._weight)
+        value, gradient = points.new_empty(()), torch.empty_like(points)
+        self._launch(points, settings, variant, self._weight, value, gradient, torch.empty_like(settings))
         return kind.wrap(value), kind.wrap(gradient)
 
     def _evaluate(self, xyz: Array, settings: tuple[Any, ...], constant_weight: float, per_pair: bool) -> Array:
@@ -118,14 +119,15 @@ class Contacts:
         variant = Variant(self._symmetric, settings[2] is None, per_pair, differentiable and not per_pair)
         if differentiable and per_pair:
             value = _Terms.apply(points, packed, self, variant)  # type: ignore[no-untyped-call]
+        elif differentiable:
+            xyz_grad, settings_grad = points.new_empty(points.numel()), torch.empty_like(packed)
+            value = _linear(points.view(-1), xyz_grad, points, packed)
+            if packed.requires_grad:
+                value = value + _linear(packed, settings_grad, points, packed)
+            self._launch(points, packed, variant, constant_weight, value, xyz_grad, settings_grad)
         else:
-            value, xyz_grad, parts = self._launch(points, packed, variant, constant_weight)
-            if differentiable:
-                linear = _linear(points.view(-1), xyz_grad.view(-1), points, packed)
-                if packed.requires_grad:
-                    linear = linear + _linear(packed, parts.sum(dim=1), points, packed)
-                linear.detach().copy_(value)
-                value = linear
+            value = points.new_empty((len(self),) if per_pair else ())
+            self._launch(points, packed, variant, constant_weight, value)
         return kind_of(xyz, *settings).wrap(value)
 
     def _points(self, xyz: Array) -> Tensor:
@@ -149,23 +151,32 @@ class Contacts:
         return packed
 
     def _launch(
-        self, xyz: Tensor, settings: Tensor, variant: Variant, constant_weight: float, upstream: Tensor | None = None
-    ) -> tuple[Tensor, Any, Any]:
-        """The value; and if the variant has them, the gradient to `xyz` and each worker's part of the settings'."""
+        self,
+        xyz: Tensor,
+        settings: Tensor,
+        variant: Variant,
+        constant_weight: float,
+        out: Tensor,
+        *gradient_arrays: Tensor,
+    ) -> None:
+        """Writes `out`. A variant with a gradient also writes those to `xyz` and the settings, and may read a third."""
         if xyz.dtype not in self._reals:
             sizes, operators = self._reals[torch.float64]
             self._reals[xyz.dtype] = (sizes.to(xyz.dtype), operators.to(xyz.dtype))
-        (sizes, operators), n_pairs, workers = self._reals[xyz.dtype], self._rows.shape[0], worker_count()
-        out = xyz.new_empty(n_pairs if variant.per_pair else workers)
-        extras = (
-            {"xyz_grad": torch.zeros_like(xyz), "settings_grad": xyz.new_empty(4, workers)} if variant.gradient else {}
+        sizes, operators = self._reals[xyz.dtype]
+        kernel(repulsion, xyz.dtype, variant)(
+            xyz=xyz,
+            n_coordinates=xyz.numel(),
+            rows=self._rows,
+            n_pairs=self._rows.shape[0],
+            sizes=sizes,
+            operators=operators,
+            settings=settings,
+            constant_weight=constant_weight,
+            parts=xyz.new_empty(parts_size()),
+            out=out,
+            **dict(zip(("xyz_grad", "settings_grad", "upstream"), gradient_arrays, strict=False)),
         )
-        if upstream is not None:
-            extras["upstream"] = upstream.contiguous()
-        lists: dict[str, Any] = {"rows": self._rows, "sizes": sizes, "operators": operators, "n_pairs": n_pairs}
-        launch = kernel(repulsion, xyz.dtype, variant)
-        launch(xyz=xyz, settings=settings, constant_weight=constant_weight, out=out, **lists, **extras)
-        return out if variant.per_pair else out.sum(), extras.get("xyz_grad"), extras.get("settings_grad")
 
 
 @first_order(_WHAT)
@@ -176,16 +187,19 @@ class _Terms(torch.autograd.Function):
     def forward(ctx: Any, xyz: Tensor, settings: Tensor, contacts: Contacts, variant: Variant) -> Tensor:
         ctx.save_for_backward(xyz, settings)
         ctx.contacts, ctx.variant = contacts, variant._replace(gradient=True)
-        return contacts._launch(xyz, settings, variant, 0.0)[0]
+        terms = xyz.new_empty(len(contacts))
+        contacts._launch(xyz, settings, variant, 0.0, terms)
+        return terms
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        _, xyz_grad, parts = ctx.contacts._launch(*ctx.saved_tensors, ctx.variant, 0.0, upstream)
-        return xyz_grad, parts.sum(dim=1), None, None
+        gradients = [torch.empty_like(tensor) for tensor in ctx.saved_tensors]
+        ctx.contacts._launch(*ctx.saved_tensors, ctx.variant, 0.0, upstream, *gradients, upstream.contiguous())
+        return *gradients, None, None
 
 
 def _linear(x: Tensor, slope: Tensor, *inputs: Tensor) -> Tensor:
-    """x · slope, to be overwritten with the true value: torch's own node costs less than one written in Python.
+    """x · slope, before a kernel writes the slope and the true value: torch's node costs less than one in Python.
 
     Its second derivative would be zero, so a recorded backward pass gets a slope that refuses one in the `inputs`.
     """

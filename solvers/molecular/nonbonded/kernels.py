@@ -7,11 +7,13 @@ The kernel's arguments:
     operators: The matrix `ortho` (9), then each Cartesian operator as a matrix (9) and a translation (3).
     settings: sigma, r_exp, c_rep and buffer.
     constant_weight: The weight of the likelihood's constant: all pairs' for the NLL, 0 for the repulsion.
-    out: Gets each pair's term (P,), or else each worker's sum (workers,).
+    out: Gets each pair's term (P,), or else their sum.
     upstream: For the gradient of the terms, the factor of each, (P,).
-    xyz_grad, settings_grad: For a gradient: (N, 3) to add to, and each worker's part (4, workers) to write.
+    xyz_grad, settings_grad: Get the gradients, `n_coordinates` and 4 numbers.
+    parts: Scratch for each warp's share of the sum and of the settings' gradient, `parts_size()` numbers.
 
-Each worker writes its own partial sum, so a value does not depend on the order in which threads ran.
+The shares are added in a fixed order, so a value does not depend on the order in which threads ran. The kernel clears
+and adds up for itself, because on a GPU each of torch's launches takes the host longer than all that work.
 """
 
 import math
@@ -20,9 +22,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pliant._trace import Array, Memory, Scalar, Variable, loop, teams, when
+from pliant._trace import Array, Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, exp, log, minimum, sqrt, where
-from pliant.solvers.runtime.launch import non_finite, workers
+from pliant.solvers.runtime.launch import each, each_by_warp, non_finite, warp_count, warps
+from pliant.solvers.runtime.warp import Warp
 
 _GPU_TEAMS = 1024
 _SOFTENING = 1e-8  # [Å²] under the root, so that coincident atoms have a gradient
@@ -37,15 +40,20 @@ class Variant(NamedTuple):
     gradient: bool
 
 
-def worker_count() -> int:
-    return math.prod(workers(_GPU_TEAMS))
+def parts_size() -> int:
+    return 5 * warp_count(_GPU_TEAMS)
 
 
 def repulsion(dtype: torch.dtype, variant: Variant, out: Memory, constant_weight: Scalar, **given: Any) -> None:
-    for worker, pairs in _shares(given["n_pairs"]):
+    count = warp_count(_GPU_TEAMS)
+    if variant.gradient:
+        for place in each(given["n_coordinates"], gpu_teams=256):
+            given["xyz_grad"][place] = 0.0
+
+    for number, warp in warps(dtype, _GPU_TEAMS):
         sigma, power, scale, buffer = _settings(variant, given["settings"])
         sums = Variable([0.0, 0.0, 0.0], differentiable=False)
-        for pair in pairs:
+        for pair in _share(given["n_pairs"], number, warp):
             contact, term = _Contact(dtype, variant, pair, buffer, **given), Variable(0.0, differentiable=False)
             with when(contact.active):
                 log_overlap = log(contact.overlap)
@@ -60,16 +68,35 @@ def repulsion(dtype: torch.dtype, variant: Variant, out: Memory, constant_weight
             if variant.per_pair and not variant.gradient:
                 out[pair] = term.get()
 
-        (by_scale, logs, by_buffer), weight = sums.get(), where(worker == 0, constant_weight, 0.0)
-        if not variant.per_pair:
-            out[worker] = scale * by_scale + weight * (log(sigma) + 0.5 * math.log(2 * math.pi))
-        if variant.gradient:
-            by_sigma, by_power = weight / sigma, scale * logs
-            if variant.tied:
-                by_sigma -= power * scale * by_scale / sigma
-                by_power -= scale * by_scale * (1 / power + log(sigma))
-            for slot, part in enumerate((by_sigma, by_power, 0.0 if variant.tied else by_scale, by_buffer)):
-                given["settings_grad"][slot * worker_count() + worker] = part
+        (by_scale, logs, by_buffer), weight = map(warp.total, sums.get()), where(number == 0, constant_weight, 0.0)
+        by_sigma, by_power = weight / sigma, scale * logs
+        if variant.tied:
+            by_sigma -= power * scale * by_scale / sigma
+            by_power -= scale * by_scale * (1 / power + log(sigma))
+        value = scale * by_scale + weight * (log(sigma) + 0.5 * math.log(2 * math.pi))
+        shares = [value, by_sigma, by_power, 0.0 if variant.tied else by_scale, by_buffer]
+        with warp.alone():
+            for slot, share in enumerate(shares if variant.gradient else shares[:1]):
+                given["parts"][slot * count + number] = share
+
+    if variant.gradient or not variant.per_pair:
+        _add_shares(dtype, variant, out, given)
+
+
+def _add_shares(dtype: torch.dtype, variant: Variant, out: Memory, given: dict[str, Any]) -> None:
+    count = warp_count(_GPU_TEAMS)
+    for slot, warp in each_by_warp(5 if variant.gradient else 1, dtype, gpu_teams=2):
+        own = Variable(0.0, differentiable=False)
+        for number in warp.each(0, count):
+            own.add(given["parts"][slot * count + number])
+        total = warp.total(own.get())
+        with warp.alone():
+            if not variant.per_pair:
+                with when(slot == 0):
+                    out[0] = total
+            if variant.gradient:
+                with when(slot > 0):
+                    given["settings_grad"][slot - 1] = total
 
 
 class _Contact:
@@ -118,12 +145,10 @@ def _settings(variant: Variant, settings: Memory) -> tuple[Scalar, Scalar, Scala
     return sigma, power, exp(-power * log(sigma)) / power if variant.tied else scale, buffer
 
 
-def _shares(n_pairs: Scalar) -> Iterator[tuple[Scalar, Iterator[Scalar]]]:
-    """Each worker, and a loop over its pairs: interleaved on a GPU, in a run on a CPU."""
-    count, lanes = workers(_GPU_TEAMS)
-    for team, lane in teams(count, lanes):
-        if lanes > 1:
-            yield team * lanes + lane, loop(team * lanes + lane, n_pairs, count * lanes)
-        else:
-            share = (n_pairs + (count - 1)) // count
-            yield team, loop(team * share, minimum(team * share + share, n_pairs))
+def _share(n_pairs: Scalar, number: Scalar, warp: Warp) -> Iterator[Scalar]:
+    """A loop over a lane's pairs: interleaved on a GPU, in a run on a CPU."""
+    count = warp_count(_GPU_TEAMS)
+    if warp.lanes > 1:
+        return loop(number * warp.lanes + warp.lane, n_pairs, count * warp.lanes)
+    length = (n_pairs + (count - 1)) // count
+    return loop(number * length, minimum(number * length + length, n_pairs))
