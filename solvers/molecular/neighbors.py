@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
 """The neighbour search of all molecular solvers: a hashed cell list, on the device, in float64.
 
 Bins are hashed rather than laid out in a grid, so empty space costs nothing and the cost is linear in the atoms.
@@ -7,28 +6,21 @@ Bins are hashed rather than laid out in a grid, so empty space costs nothing and
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import taichi as ti
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from pliant._errors import InputError
+from pliant.solvers.molecular import _cell_list
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory
-from pliant.solvers.runtime.launch import guarded
+from pliant.solvers.runtime.launch import kernel
 
 __all__ = ["Neighbors", "find_neighbors"]
 
-if TYPE_CHECKING:
-    Arr = Any
-    Template = Any
-    Double = Any
-else:
-    Arr, Template, Double = ti.types.ndarray(), ti.template(), ti.f64
-
-MAX_PAIRS = MAX_ELEMENTS // 3
+MAX_PAIRS = MAX_ELEMENTS // 3  # which leaves room for the spare rows
 _MAX_BIN = 2**29  # bins and whole-cell shifts stay well inside int32
 _BUCKETS_AN_ATOM = 2
 
@@ -74,54 +66,95 @@ def find_neighbors(
         rotations, translations: Symmetry operators on fractional coordinates, (S, 3, 3) and (S, 3), with the
             identity first. They need one frame and a full cell.
     """
-    atoms = as_points(xyz, "xyz", torch.float64).detach().contiguous()
-    n, device = len(atoms), atoms.device
-    sizes = np.array([n] if frame_sizes is None else frame_sizes, dtype=np.int64)
-    if sizes.sum() != n or (sizes < 0).any():
-        raise InputError(f"frame_sizes add up to {sizes.sum()}, but xyz has {n} atoms.")
-    if not cutoff > 0:
-        raise InputError(f"cutoff is {cutoff}. Give a distance above 0.")
-    lattice, periodic = _lattices(cell, pbc, len(sizes))
-    basis, grid = _bins(lattice, periodic, cutoff, sizes)
-    start = torch.zeros(n + 1, dtype=torch.int32, device=device)
-    if n == 0:
-        empty = start[:0]
-        return Neighbors(start, empty, empty.reshape(0, 3), atoms, None if rotations is None else empty)
+    search = Search(xyz, cutoff, cell, pbc, frame_sizes, rotations, translations)
+    start, count, n = search.start, search.n_pairs, len(search.start) - 1
+    room = count + _cell_list.spare_rows()
+    j, shift, vector = start.new_empty(room), start.new_empty(room, 3), start.new_empty(count, 3, dtype=torch.float64)
+    search.fill(packed=False, j=j, shift=shift, vector=vector)
+    if rotations is None:
+        return Neighbors(start, j[:count], shift[:count], vector, None)
+    return Neighbors(start, j[:count] % n, shift[:count], vector, j[:count] // n)
 
-    points = atoms if rotations is None else _mates(atoms, lattice, rotations, translations)
-    copies = len(points) // n
-    if not float(points.abs().max()) * np.abs(basis[:, 3:]).sum(axis=1).max() < _MAX_BIN:
-        check_finite(atoms, "xyz")
-        raise InputError(
-            f"xyz reaches {float(atoms.abs().max()):.3g}, too far for a cutoff of {cutoff:g}. Check units."
-        )
-    buckets = sizes * copies * _BUCKETS_AN_ATOM
-    grid = np.column_stack([grid, np.cumsum(buckets) - buckets, buckets])
-    frame = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes * copies)
-    frames = tuple(torch.from_numpy(a).to(device) for a in (frame, basis, np.ascontiguousarray(grid, np.int32)))
 
-    wrapped = torch.empty_like(points)
-    home = torch.empty((len(points), 7), dtype=torch.int32, device=device)
-    bucket = torch.empty(len(points), dtype=torch.int32, device=device)
+class Search:
+    """Sorts the points into bins and counts the pairs. The arguments are those of `find_neighbors`."""
+
+    def __init__(
+        self,
+        xyz: Array,
+        cutoff: float,
+        cell: Array | None,
+        pbc: Array,
+        frame_sizes: Sequence[int] | None,
+        rotations: Array | None = None,
+        translations: Array | None = None,
+    ) -> None:
+        atoms = as_points(xyz, "xyz", torch.float64).detach().contiguous()
+        n, device = len(atoms), atoms.device
+        sizes = np.array([n] if frame_sizes is None else frame_sizes, dtype=np.int64)
+        if sizes.sum() != n or (sizes < 0).any():
+            raise InputError(f"frame_sizes add up to {sizes.sum()}, but xyz has {n} atoms.")
+        if not cutoff > 0:
+            raise InputError(f"cutoff is {cutoff}. Give a distance above 0.")
+        lattice, periodic = _lattices(cell, pbc, len(sizes))
+        basis, grid = _bins(lattice, periodic, cutoff, sizes)
+        self.start, self.n_pairs = torch.zeros(n + 1, dtype=torch.int32, device=device), 0
+        if n == 0:
+            return
+
+        points = atoms if rotations is None else _mates(atoms, lattice, rotations, translations)
+        copies = len(points) // n
+        if not float(points.abs().max()) * np.abs(basis[:, 3:]).sum(axis=1).max() < _MAX_BIN:
+            check_finite(atoms, "xyz")
+            raise InputError(
+                f"xyz reaches {float(atoms.abs().max()):.3g}, too far for a cutoff of {cutoff:g}. Check units."
+            )
+        self._arguments = _sorted_into_bins(points, copies, sizes, basis, grid, cutoff)
+        order = self._arguments["order"]
+        self._arguments |= {"n": n, "centres": order if copies == 1 else order[order < n]}
+        kernel(_cell_list.count, torch.float64, ieee=True)(start=self.start, **self._arguments)
+        self.n_pairs = int(self.start.sum())
+        _check_pairs(self.n_pairs, cutoff)
+        self.start = self.start.cumsum(0, dtype=torch.int32)
+
+    def packed(self, inner_cutoff: float) -> tuple[Tensor, Tensor]:
+        """Rows (P + 1, 4) of j and the shift, then one of zeros; and 1 for each pair within `inner_cutoff`, else 0."""
+        count = self.n_pairs
+        rows, inner = self.start.new_empty(count + _cell_list.spare_rows(), 4), self.start.new_empty(count)
+        self.fill(packed=True, j=rows, inner=inner, inner_limit=float(inner_cutoff) ** 2)
+        rows[count] = 0
+        return rows[: count + 1], inner
+
+    def fill(self, packed: bool, **outputs: Any) -> None:
+        if self.n_pairs:
+            kernel(_cell_list.fill, torch.float64, packed, ieee=True)(start=self.start, **outputs, **self._arguments)
+
+
+def _sorted_into_bins(
+    points: Tensor,
+    copies: int,
+    sizes: NDArray[np.int64],
+    basis: NDArray[np.float64],
+    grid: NDArray[np.int64],
+    cutoff: float,
+) -> dict[str, Any]:
+    """The arguments that describe the cell list to its kernels."""
+    buckets, device = sizes * copies * _BUCKETS_AN_ATOM, points.device
+    frames = {
+        "frame": np.repeat(np.arange(len(sizes), dtype=np.int32), sizes * copies),
+        "basis": basis,
+        "grid": np.column_stack([grid, np.cumsum(buckets) - buckets, buckets]).astype(np.int32),
+    }
+    given = {name: torch.from_numpy(np.ascontiguousarray(array)).to(device) for name, array in frames.items()}
     first = torch.zeros(int(buckets.sum()) + 1, dtype=torch.int32, device=device)
-    _place(points, *frames, wrapped, home, bucket, first)
+    wrapped, home, bucket = torch.empty_like(points), first.new_empty(len(points), 7), first.new_empty(len(points))
+    given |= {"wrapped": wrapped, "home": home}
+    place = kernel(_cell_list.place, torch.float64, ieee=True)
+    place(points=points, count=len(points), bucket=bucket, first=first, **given)
     _check_pairs(int(first.long().square().sum()) // (16 * copies), cutoff)  # a crowded bin: refuse before counting
     order = bucket.sort(stable=True).indices
-    table = (first.cumsum(0, dtype=torch.int32), order.int(), wrapped[order], home[:, 6][order])
-
-    def scan(fill: bool, j: Tensor, shift: Tensor, vector: Tensor) -> None:
-        _scan(*frames, wrapped, home, *table, squared_limit(cutoff), start, j, shift, vector, fill)
-
-    scan(False, start, home, wrapped)  # only counts, so any arrays of the right types will do
-    n_pairs = int(start.sum())
-    _check_pairs(n_pairs, cutoff)
-    start = start.cumsum(0, dtype=torch.int32)
-    j, shift, vector = start.new_empty(n_pairs), start.new_empty((n_pairs, 3)), atoms.new_empty((n_pairs, 3))
-    if n_pairs:
-        scan(True, j, shift, vector)
-    if rotations is None:
-        return Neighbors(start, j, shift, vector, None)
-    return Neighbors(start, j % n, shift, vector, j // n)
+    given |= {"sorted_xyz": wrapped.index_select(0, order), "sorted_tags": home[:, 6].index_select(0, order)}
+    return given | {"first": first.cumsum(0, dtype=torch.int32), "order": order.int(), "limit": squared_limit(cutoff)}
 
 
 def squared_limit(cutoff: float) -> float:
@@ -185,79 +218,3 @@ def _mates(atoms: Tensor, lattice: NDArray[np.float64], rotations: Array, transl
     mates: Tensor = (atoms @ cell.inverse() @ turns.mT + moves[:, None]) @ cell
     mates[0] = atoms  # exactly
     return mates.reshape(-1, 3)
-
-
-@ti.func
-def _row(array: Template, i, first: Template):
-    return ti.Vector([array[i, first], array[i, first + 1], array[i, first + 2]])
-
-
-@ti.func
-def _matrix(basis: Template, f, first: Template):
-    """Three rows of a frame's basis, transposed to act on columns."""
-    return ti.Matrix([[basis[f, first + b, a] for b in range(3)] for a in range(3)])
-
-
-@ti.func
-def _locate(grid: Template, f, at):
-    """Folds bin `at` into the cell. Returns the cells it moved, its bucket, and a tag that tells nearby bins apart."""
-    cells, folded = ti.Vector([0, 0, 0]), at
-    for a in ti.static(range(3)):
-        if grid[f, a] > 0 and (at[a] < 0 or at[a] >= grid[f, a]):
-            cells[a] = at[a] // grid[f, a]
-            folded[a] -= cells[a] * grid[f, a]
-    u = ti.cast(folded, ti.u32)
-    mixed = u[0] * ti.u32(0x8DA6B343) + u[1] * ti.u32(0xD8163841) + u[2] * ti.u32(0x9E3779B1)
-    bucket = grid[f, 6] + ti.cast((ti.cast(mixed, ti.i64) * grid[f, 7]) >> 32, ti.i32)
-    return cells, bucket, (folded[0] & 1023) << 20 | (folded[1] & 1023) << 10 | folded[2] & 1023
-
-
-@guarded
-@ti.kernel
-def _place(points: Arr, frame: Arr, basis: Arr, grid: Arr, wrapped: Arr, home: Arr, bucket: Arr, first: Arr):
-    """Wraps each point into its cell. `home` gets its bin, the cells it moved, and the bin's tag."""
-    ti.loop_config(block_dim=256)
-    for p in range(points.shape[0]):
-        f = frame[p]
-        at = ti.floor(_matrix(basis, f, 3) @ _row(points, p, 0), ti.i32)
-        cells, b, tag = _locate(grid, f, at)
-        inside = _row(points, p, 0) - _matrix(basis, f, 0) @ cells
-        for a in ti.static(range(3)):
-            wrapped[p, a] = inside[a]
-            home[p, a] = at[a] - cells[a] * grid[f, a]
-            home[p, 3 + a] = cells[a]
-        home[p, 6], bucket[p] = tag, b
-        first[b + 1] += 1
-
-
-@guarded
-@ti.kernel
-def _scan(
-    frame: Arr, basis: Arr, grid: Arr, wrapped: Arr, home: Arr,
-    first: Arr, order: Arr, sorted_xyz: Arr, sorted_tag: Arr,
-    limit: Double, start: Arr, j: Arr, shift: Arr, vector: Arr, fill: int,
-):  # fmt: skip
-    """Visits the bins around each atom, and either counts its neighbours into `start` or writes their rows."""
-    ti.loop_config(block_dim=64)
-    for i in range(start.shape[0] - 1):
-        f = frame[i]
-        x, at, moved, reach = _row(wrapped, i, 0), _row(home, i, 0), _row(home, i, 3), _row(grid, f, 3)
-        cell = _matrix(basis, f, 0)
-        row = start[i] if fill else 0
-        for a in range(-reach[0], reach[0] + 1):
-            for b in range(-reach[1], reach[1] + 1):
-                for c in range(-reach[2], reach[2] + 1):
-                    cells, bucket, tag = _locate(grid, f, at + ti.Vector([a, b, c]))
-                    centre = x - cell @ cells
-                    itself = -1 if cells.any() else i
-                    for s in range(first[bucket], first[bucket + 1]):
-                        d = _row(sorted_xyz, s, 0) - centre
-                        near = ti.i32(d.norm_sqr() < limit) & ti.i32(sorted_tag[s] == tag) & ti.i32(order[s] != itself)
-                        if fill and near:
-                            j[row] = order[s]
-                            for k in ti.static(range(3)):
-                                shift[row, k] = cells[k] + moved[k] - home[order[s], 3 + k]
-                                vector[row, k] = d[k]
-                        row += near
-        if not fill:
-            start[i + 1] = row

@@ -1,11 +1,11 @@
 """Traced kernels over independent items, in the precision of their arguments rather than the simulation's."""
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache, partial, wraps
+from functools import cache, partial
 
 import torch
 
-from pliant._trace import Kernel, Scalar, loop, parallel, program, teams
+from pliant._trace import Kernel, Scalar, loop, parallel, teams
 from pliant._trace.maths import is_finite
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.warp import ALONE, WARP, Warp
@@ -19,19 +19,6 @@ def kernel(body: Callable[..., None], dtype: torch.dtype, *settings: Hashable, i
     return Kernel(body.__name__.strip("_"), partial(body, dtype, *settings), fast_math=not ieee)
 
 
-def guarded(launch: Callable[..., None]) -> Callable[..., None]:
-    """Gives a `ti.kernel` the care that a traced one takes over forks, a caller's `ti.init` and torch's stream."""
-
-    @wraps(launch)
-    def call(*arguments: object) -> None:
-        on_gpu = runtime().on_gpu
-        program.current()
-        with program.narrow_integers():
-            return program.in_stream_order(launch, *arguments) if on_gpu else launch(*arguments)
-
-    return call
-
-
 def workers(gpu_teams: int) -> tuple[int, int]:
     """The teams and lanes to share a loop among."""
     return (gpu_teams, _GPU_LANES) if runtime().on_gpu else (4 * runtime().threads, 1)
@@ -40,6 +27,13 @@ def workers(gpu_teams: int) -> tuple[int, int]:
 def each(count: Scalar, gpu_teams: int = 1024) -> Iterator[Scalar]:
     """A top-level parallel loop over `count` items."""
     return parallel(count, *workers(gpu_teams))
+
+
+def each_in_team(count: Scalar, gpu_teams: int) -> Iterator[tuple[Scalar, Scalar]]:
+    """Like `each`, with the team that takes each item: for memory of a CPU thread's own."""
+    team_count, lanes = workers(gpu_teams)
+    for item in each(count, gpu_teams):
+        yield item // lanes % team_count if lanes > 1 else item // ((count + (team_count - 1)) // team_count), item
 
 
 def warp_count(gpu_teams: int) -> int:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
 """Batched molecular dynamics: velocity Verlet, with an optional Langevin thermostat. Units are Å, fs, amu and eV."""
 
 import math
@@ -6,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import taichi as ti
 import torch
 from scipy import constants
 from torch import Tensor
 
 from pliant._errors import InputError
+from pliant._trace import Memory, Scalar
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numbers
-from pliant.solvers.molecular.three_body.kernels.geometry import Arr
 from pliant.solvers.molecular.three_body.potential import Potential
 from pliant.solvers.runtime.arrays import Array, as_real
 from pliant.solvers.runtime.autograd import differentiated, outlasting_inference
-from pliant.solvers.runtime.launch import guarded
+from pliant.solvers.runtime.launch import each, kernel
 
 BOLTZMANN = constants.k / constants.e  # eV/K
 MAX_TRAVEL = 1.0  # Å in one step; a replica that goes further has blown up
@@ -168,17 +166,20 @@ class Dynamics:
 def _draw(noise: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """The streams' next places, and standard normal numbers (E, N, 3)."""
     normal = torch.empty(shape, dtype=torch.float64, device=noise.device)
-    _uniform(noise.contiguous(), normal.view(len(noise), -1))
+    kernel(_uniform, torch.float64)(noise=noise.contiguous(), out=normal, count=normal.numel(), width=normal[0].numel())
     return noise + normal[0].numel(), torch.special.ndtri(normal)
 
 
-@guarded
-@ti.kernel
-def _uniform(noise: Arr, out: Arr):
-    """SplitMix64 of each place in the stream, as a number strictly between 0 and 1."""
-    ti.loop_config(block_dim=1024)
-    for e, k in ti.ndrange(out.shape[0], out.shape[1]):
-        z = ti.cast(noise[e] + k, ti.u64) * ti.u64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> 30)) * ti.u64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> 27)) * ti.u64(0x94D049BB133111EB)
-        out[e, k] = ti.cast(((z ^ (z >> 31)) >> 11) | 1, ti.f64) * 2.0**-53
+def _uniform(_: torch.dtype, noise: Memory, out: Memory, count: Scalar, width: Scalar) -> None:
+    """SplitMix64 of each place in the stream, as a number strictly between 0 and 1. Integers here have signs."""
+
+    def shifted(z: Scalar, bits: int) -> Scalar:
+        return (z >> bits) & (2 ** (64 - bits) - 1)
+
+    def mixed(z: Scalar, bits: int) -> Scalar:
+        return (z | shifted(z, bits)) - (z & shifted(z, bits))  # exclusive or
+
+    for item in each(count):
+        z = (noise[item // width] + item % width) * (0x9E3779B97F4A7C15 - 2**64)
+        z = mixed(mixed(z, 30) * (0xBF58476D1CE4E5B9 - 2**64), 27) * (0x94D049BB133111EB - 2**64)
+        out[item] = (shifted(mixed(z, 31), 11) | 1) * 2.0**-53

@@ -63,20 +63,6 @@ def configured(options: Mapping[str, Any]) -> Iterator[None]:
                 setattr(config, name, value)
 
 
-@contextmanager
-def narrow_integers() -> Iterator[None]:
-    """Compiles the block's `ti.kernel`s with 32-bit integers. With 64, Taichi cannot index a vector at run time."""
-    if impl.pytaichi.default_ip == ti.i32 and not _configuring.locked():  # another thread may have set it for now
-        yield
-        return
-    with configured({"default_ip": ti.i32}):
-        before, impl.pytaichi.default_ip = impl.pytaichi.default_ip, ti.i32  # what Python's literals become
-        try:
-            yield
-        finally:
-            impl.pytaichi.default_ip = before
-
-
 def in_stream_order(launch: Callable[..., None], *arguments: Any) -> None:
     """Taichi launches on CUDA's default stream. This keeps a launch in order with torch's work on another."""
     if not torch._C._cuda_getCurrentRawStream(0):  # the public way to ask costs microseconds

@@ -1,38 +1,26 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
 """The kernels that visit each B-spline of each term: features for fits, and the adjoint of `atom_terms`.
 
 A *task* is a run of atoms. A GPU gives each atom a task and adds atomically. On a CPU atomics are slow and do not
 repeat exactly, so each task there has outputs of its own.
 """
 
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
 import numpy as np
-import taichi as ti
 import torch
 from torch import Tensor
 
+from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
+from pliant._trace.maths import array, maximum, sqrt, where, zeros
 from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
-from pliant.solvers.molecular.three_body.kernels.geometry import (
-    END_PAIR,
-    FIRST_COLUMN,
-    FIRST_PAIR,
-    FRAME,
-    LEGS,
-    SPECIES,
-    Arr,
-    Rows,
-    Static,
-    bond,
-    cubic,
-    lattice,
-    load_axis,
-    locate,
-    pair_block,
-    triplet_block,
-)
+from pliant.solvers.molecular.three_body.kernels.geometry import FIRST_COLUMN, Axis, Centre, cubic, each_centre, rows
 from pliant.solvers.molecular.three_body.kernels.tables import Tables
 from pliant.solvers.molecular.three_body.splines import Integers
-from pliant.solvers.runtime.arrays import TAICHI_TYPES
-from pliant.solvers.runtime.launch import guarded
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import kernel
 
 _PARTIAL_SUMS = 64  # of the gradient in the coefficients
 
@@ -44,10 +32,8 @@ def features(
     n, on_gpu = len(positions), positions.is_cuda
     energy, force = positions.new_zeros((len(sizes), size)), positions.new_zeros((n, 3, size))
     tasks = torch.arange(n + 1, device=positions.device) if on_gpu else torch.from_numpy(np.r_[0, sizes.cumsum()])
-    _features(
-        positions.contiguous(), cells.contiguous(), buckets.atoms, buckets.pairs, buckets.legs,
-        tables.blocks, tables.breaks, tables.pieces, tables.columns, tasks.int(), energy, force, on_gpu,
-    )  # fmt: skip
+    given = buckets.arguments(positions, cells) | vars(tables) | {"tasks": tasks.int(), "n_tasks": len(tasks) - 1}
+    kernel(_features, positions.dtype)(energy=energy, force=force, size=size, **given)
     return energy, force
 
 
@@ -67,167 +53,144 @@ def adjoint(
     if n:
         count = n if on_gpu else _PARTIAL_SUMS
         tasks = torch.arange(count + 1, device=positions.device) * n // count
-        _adjoint(
-            positions.contiguous(), cells.contiguous(), buckets.atoms, buckets.pairs, buckets.legs,
-            tables.blocks, tables.breaks, tables.pieces, tables.columns, tasks.int(),
-            coefficients.contiguous(), seeds.contiguous(), sums, bonds, with_bonds, on_gpu,
-            TAICHI_TYPES[positions.dtype],
-        )  # fmt: skip
+        given = buckets.arguments(positions, cells) | vars(tables) | {"tasks": tasks.int(), "n_tasks": count}
+        given |= {"coefficients": coefficients.contiguous(), "size": len(coefficients), "seeds": seeds.contiguous()}
+        kernel(_adjoint, positions.dtype, bool(with_bonds))(sums=sums, bonds=bonds, **given)
     return sums.sum(dim=0), bonds[:-1]
 
 
-@ti.func
-def _add(array: Static, index, value, atomic: Static):
-    if ti.static(atomic):
-        array[index] += value
-    else:
-        array[index] = array[index] + value
+class _Leg:
+    """The vector `d` [Å] from atom `tail` to atom `head`, on axis k of a block.
+
+    Attributes:
+        first: The first B-spline that is not zero at its length, or -1.
+        splines: The values, slopes and curvatures of four, (3, 4).
+    """
+
+    def __init__(self, tail: Scalar, head: Scalar, d: Array, block: Scalar, k: int, given: dict[str, Any]) -> None:
+        self.tail, self.head, self.d, self.length = tail, head, d, sqrt(d @ d)
+        self.direction, self.axis = d * (1 / self.length), Axis(block, k, given)
+        self.first, u = self.axis.locate(self.length)
+        c = rows(given["pieces"], 4, 4)[self.axis.first + maximum(self.first, 0)]
+        self.splines = array([*cubic(c, u), 2 * c[2] + c[3] * (6 * u)])
+
+    def spline(self, index: Scalar) -> Array:
+        B = self.splines.T
+        return where(index < 2, where(index == 0, B[0], B[1]), where(index == 2, B[2], B[3]))
 
 
-@ti.func
-def _splines(blocks: Static, breaks: Static, pieces: Static, block, k: Static, r):
-    """The first B-spline of axis k that is not zero at r, or -1. Then values, slopes and curvatures of four, (3, 4)."""
-    axis = load_axis(blocks, breaks, block, k)
-    s, u = locate(breaks, axis, r)
-    c = pieces[axis.first + ti.max(s, 0)]
-    value, slope = cubic(c[0:4], c[4:8], c[8:12], c[12:16], u)
-    return s, ti.Matrix.rows([value, slope, 2 * c[8:12] + 6 * u * c[12:16]])
+def _centres(given: dict[str, Any]) -> Iterator[tuple[Scalar, Scalar, Centre]]:
+    """A parallel loop that gives each atom with its task."""
+    for task in each_centre(given["n_tasks"]):
+        for i in loop(given["tasks"][task], given["tasks"][task + 1]):
+            yield task, i, Centre(i, given)
 
 
-@ti.func
-def _column(blocks: Static, columns: Static, block, l, m, n):
-    return columns[blocks[block][FIRST_COLUMN] + (l * (blocks[block][1] + 3) + m) * (blocks[block][2] + 3) + n]
+def _pairs(i: Scalar, centre: Centre, given: dict[str, Any]) -> Iterator[tuple[Scalar, _Leg, Array]]:
+    """A loop over the pairs in range: each with its row, and the columns of its four B-splines."""
+    for pair in centre.each_pair():
+        j, species, d = centre.bond(pair)
+        leg = _Leg(i, j, d, block := centre.pair_block(species), 0, given)
+        with when(leg.first >= 0):
+            yield pair, leg, array([_columns(block, given)[leg.first + a] for a in range(4)])
 
 
-@guarded
-@ti.kernel
-def _features(
-    x: Rows, cells: Arr, atoms: Arr, pairs: Rows, legs: Arr,
-    blocks: Rows, breaks: Arr, pieces: Rows, columns: Arr, tasks: Arr, energy: Arr, force: Arr, atomic: Static,
-):  # fmt: skip
-    ti.loop_config(block_dim=32 if atomic else 1)
-    for task in range(tasks.shape[0] - 1):
-        for i in range(tasks[task], tasks[task + 1]):
-            n_species, centre, frame = atoms.shape[1] - LEGS - 1, atoms[i, SPECIES], atoms[i, FRAME]
-            origin, cell = x[i], lattice(cells, frame)
-            _add(energy, ti.Vector([frame, centre]), 1, atomic)
-            for p in range(atoms[i, FIRST_PAIR], atoms[i, END_PAIR]):
-                d = bond(x, origin, cell, pairs[p])
-                block = pair_block(centre, atoms[pairs[p][0], SPECIES], n_species)
-                s, B = _splines(blocks, breaks, pieces, block, 0, d.norm())
-                if s >= 0:
-                    both_ways = d * (2 / d.norm())  # the neighbour's own term pulls as much again
-                    for a in range(4):
-                        column = columns[blocks[block][FIRST_COLUMN] + s + a]
-                        _add(energy, ti.Vector([frame, column]), B[0, a], atomic)
-                        for w in ti.static(range(3)):
-                            _add(force, ti.Vector([i, w, column]), B[1, a] * both_ways[w], atomic)
-            for q in range(atoms[i, LEGS], atoms[i, LEGS + n_species]):
-                j, ij = pairs[legs[q, 0]][0], bond(x, origin, cell, pairs[legs[q, 0]])
-                for other in range(q + 1, atoms[i, LEGS + n_species]):
-                    k, ik = pairs[legs[other, 0]][0], bond(x, origin, cell, pairs[legs[other, 0]])
-                    block = triplet_block(centre, atoms[j, SPECIES], atoms[k, SPECIES], n_species)
-                    l, U = _splines(blocks, breaks, pieces, block, 0, ij.norm())
-                    m, V = _splines(blocks, breaks, pieces, block, 1, ik.norm())
-                    n, W = _splines(blocks, breaks, pieces, block, 2, (ik - ij).norm())
-                    if (l | m | n) >= 0:
-                        e_ij, e_ik, e_jk = ij.normalized(), ik.normalized(), (ik - ij).normalized()
-                        for ab in range(16):
-                            a, b = ab >> 2, ab & 3
-                            for c in range(4):
-                                column = _column(blocks, columns, block, l + a, m + b, n + c)
-                                if column >= 0:
-                                    g_ij, g_ik = U[1, a] * V[0, b] * W[0, c] * e_ij, U[0, a] * V[1, b] * W[0, c] * e_ik
-                                    g_jk = U[0, a] * V[0, b] * W[1, c] * e_jk
-                                    _add(energy, ti.Vector([frame, column]), U[0, a] * V[0, b] * W[0, c], atomic)
-                                    for w in ti.static(range(3)):
-                                        _add(force, ti.Vector([i, w, column]), g_ij[w] + g_ik[w], atomic)
-                                        _add(force, ti.Vector([j, w, column]), g_jk[w] - g_ij[w], atomic)
-                                        _add(force, ti.Vector([k, w, column]), -g_jk[w] - g_ik[w], atomic)
+def _triplets(i: Scalar, centre: Centre, given: dict[str, Any]) -> Iterator[tuple[Array, Scalar, list[_Leg]]]:
+    """A loop over the triplets in range: each with the rows of its two pairs, its block, and the legs ij, ik and jk."""
+    for q in centre.each_leg():
+        j, a, ij = centre.bond(centre.legs[q, 0])
+        for other in loop(q + 1, centre.end_leg):
+            k, b, ik = centre.bond(centre.legs[other, 0])
+            block, sides = centre.triplet_block(a, b), [(i, j, ij), (i, k, ik), (j, k, ik - ij)]
+            legs = [_Leg(*side, block, axis, given) for axis, side in enumerate(sides)]
+            with when((legs[0].first | legs[1].first | legs[2].first) >= 0):
+                yield array([centre.legs[q, 0], centre.legs[other, 0]]), block, legs
 
 
-@ti.func
-def _motion(seeds: Static, p, q, strain, d):
-    """The seeds of force and virial, seen as a velocity of the leg d from p to q. Also the rate of its length."""
-    velocity = ti.Vector([seeds[p, 1 + w] - seeds[q, 1 + w] for w in range(3)]) - strain @ d
-    return velocity, velocity.dot(d) / d.norm()
+def _products(block: Scalar, legs: list[_Leg], given: dict[str, Any]) -> Iterator[tuple[Scalar, Any]]:
+    """A loop over a triplet's free B-splines: each with its column, and its derivative along any of the axes."""
+    ij, ik, jk = legs
+    for ab in loop(16):
+        a, b = ab // 4, ab % 4
+        line = ((ij.first + a) * (ik.axis.intervals + 3) + ik.first + b) * (jk.axis.intervals + 3) + jk.first
+        U, V = ij.spline(a), ik.spline(b)
+        for c in loop(4):
+            with when((column := _columns(block, given)[line + c]) >= 0):
+                yield column, partial(_derivative, (U, V, jk.spline(c)))
 
 
-@ti.func
-def _leg_gradient(d, velocity, strain, slope, stretch):
-    """The gradient in d of a seeded term, which has this slope in |d|, and the gradient `stretch` at fixed rates."""
-    e = d.normalized()
-    return stretch * e + slope * ((velocity - velocity.dot(e) * e) / d.norm() - strain @ e)
+def _derivative(factors: tuple[Array, ...], *axes: int) -> Scalar:
+    return math.prod(factor[axes.count(axis)] for axis, factor in enumerate(factors))
 
 
-@ti.func
-def _push(bonds: Static, p, value):
-    for w in ti.static(range(3)):
-        bonds[p, w] = bonds[p, w] + value[w]
+def _columns(block: Scalar, given: dict[str, Any]) -> Memory:
+    return given["columns"].but(constant=True).at(rows(given["blocks"], 8)[block, FIRST_COLUMN])
 
 
-@guarded
-@ti.kernel
-def _adjoint(
-    x: Rows, cells: Arr, atoms: Arr, pairs: Rows, legs: Arr,
-    blocks: Rows, breaks: Arr, pieces: Rows, columns: Arr, tasks: Arr,
-    coefficients: Arr, seeds: Arr, sums: Arr, bonds: Arr, with_bonds: int, atomic: Static, real: Static,
-):  # fmt: skip
+def _features(_: torch.dtype, energy: Memory, force: Memory, size: Scalar, **given: Any) -> None:
+    energies = Table(energy.but(atomic=runtime().on_gpu), (0, size))
+    forces = Table(force.but(atomic=runtime().on_gpu), (0, 3, size))
+
+    def push(atom: Scalar, column: Scalar, vector: Array) -> None:
+        for axis in range(3):
+            forces.add((atom, axis, column), vector[axis])
+
+    for _task, i, centre in _centres(given):
+        energies.add((centre.frame, centre.species), 1.0)
+        for _pair, leg, columns in _pairs(i, centre, given):
+            for column, (value, slope, _curvature) in zip(columns, leg.splines.T, strict=True):
+                energies.add((centre.frame, column), value)
+                push(i, column, leg.direction * (2 * slope))  # the neighbour's own term pulls as much again
+        for _rows, block, legs in _triplets(i, centre, given):
+            for column, spline in _products(block, legs, given):
+                g_ij, g_ik, g_jk = (leg.direction * spline(axis) for axis, leg in enumerate(legs))
+                energies.add((centre.frame, column), spline())
+                push(i, column, g_ij + g_ik)
+                push(legs[0].head, column, g_jk - g_ij)
+                push(legs[1].head, column, -g_jk - g_ik)
+
+
+class _Motion:
+    """The seeds of force and virial, seen as a velocity of a leg, and the `rate` of its length."""
+
+    def __init__(self, leg: _Leg, seeds: Table, strain: Array) -> None:
+        self._leg, self._strain = leg, strain
+        self._velocity = seeds[leg.tail][1:4] - seeds[leg.head][1:4] - strain @ leg.d
+        self.rate = self._velocity @ leg.direction
+
+    def gradient(self, slope: Scalar, stretch: Scalar) -> Array:
+        """In the leg, of a seeded term that has this slope in its length, and the gradient `stretch` at fixed rates."""
+        e = self._leg.direction
+        return e * stretch + ((self._velocity - e * self.rate) / self._leg.length - self._strain @ e) * slope
+
+
+def _adjoint(_: torch.dtype, with_bonds: bool, sums: Memory, bonds: Memory, size: Scalar, **given: Any) -> None:
     """A seeded term is weight * V + Σ rate * ∂V/∂r over its legs; this differentiates that."""
-    ti.loop_config(block_dim=32 if atomic else 1)
-    for task in range(tasks.shape[0] - 1):
-        for i in range(tasks[task], tasks[task + 1]):
-            n_species, centre, row = atoms.shape[1] - LEGS - 1, atoms[i, SPECIES], task % _PARTIAL_SUMS
-            origin, cell, weight = x[i], lattice(cells, atoms[i, FRAME]), seeds[i, 0]
-            yz, xz, xy = seeds[i, 7] / 2, seeds[i, 8] / 2, seeds[i, 9] / 2
-            strain = ti.Matrix([[seeds[i, 4], xy, xz], [xy, seeds[i, 5], yz], [xz, yz, seeds[i, 6]]])
-            _add(sums, ti.Vector([row, centre]), weight, atomic)
-            for p in range(atoms[i, FIRST_PAIR], atoms[i, END_PAIR]):
-                j, d = pairs[p][0], bond(x, origin, cell, pairs[p])
-                block = pair_block(centre, atoms[j, SPECIES], n_species)
-                s, B = _splines(blocks, breaks, pieces, block, 0, d.norm())
-                if s >= 0:
-                    velocity, rate = _motion(seeds, i, j, strain, d)
-                    term = ti.Vector.zero(real, 3)  # value, slope, curvature
-                    for a in range(4):
-                        column = columns[blocks[block][FIRST_COLUMN] + s + a]
-                        _add(sums, ti.Vector([row, column]), weight * B[0, a] + rate * B[1, a], atomic)
-                        term += coefficients[column] * ti.Vector([B[0, a], B[1, a], B[2, a]])
-                    if with_bonds:
-                        _push(bonds, p, _leg_gradient(d, velocity, strain, term[1], weight * term[1] + rate * term[2]))
-            for q in range(atoms[i, LEGS], atoms[i, LEGS + n_species]):
-                j, ij = pairs[legs[q, 0]][0], bond(x, origin, cell, pairs[legs[q, 0]])
-                for other in range(q + 1, atoms[i, LEGS + n_species]):
-                    k, ik = pairs[legs[other, 0]][0], bond(x, origin, cell, pairs[legs[other, 0]])
-                    block = triplet_block(centre, atoms[j, SPECIES], atoms[k, SPECIES], n_species)
-                    l, U = _splines(blocks, breaks, pieces, block, 0, ij.norm())
-                    m, V = _splines(blocks, breaks, pieces, block, 1, ik.norm())
-                    n, W = _splines(blocks, breaks, pieces, block, 2, (ik - ij).norm())
-                    if (l | m | n) >= 0:
-                        v_ij, rate_ij = _motion(seeds, i, j, strain, ij)
-                        v_ik, rate_ik = _motion(seeds, i, k, strain, ik)
-                        v_jk, rate_jk = _motion(seeds, j, k, strain, ik - ij)
-                        rates = ti.Vector([rate_ij, rate_ik, rate_jk])
-                        slopes, curvatures = ti.Vector.zero(real, 3), ti.Vector.zero(real, 3)
-                        for ab in range(16):
-                            a, b = ab >> 2, ab & 3
-                            for c in range(4):
-                                column = _column(blocks, columns, block, l + a, m + b, n + c)
-                                if column >= 0:
-                                    u, v, w = U[0, a], V[0, b], W[0, c]
-                                    du, dv, dw = U[1, a], V[1, b], W[1, c]
-                                    slope = ti.Vector([du * v * w, u * dv * w, u * v * dw])
-                                    _add(sums, ti.Vector([row, column]), weight * u * v * w + rates.dot(slope), atomic)
-                                    if with_bonds:
-                                        hessian = ti.Matrix([
-                                            [U[2, a] * v * w, du * dv * w, du * v * dw],
-                                            [du * dv * w, u * V[2, b] * w, u * dv * dw],
-                                            [du * v * dw, u * dv * dw, u * v * W[2, c]],
-                                        ])  # fmt: skip
-                                        slopes += coefficients[column] * slope
-                                        curvatures += coefficients[column] * (hessian @ rates)
-                        if with_bonds:
-                            stretch = weight * slopes + curvatures
-                            g_jk = _leg_gradient(ik - ij, v_jk, strain, slopes[2], stretch[2])
-                            _push(bonds, legs[q, 0], _leg_gradient(ij, v_ij, strain, slopes[0], stretch[0]) - g_jk)
-                            _push(bonds, legs[other, 0], _leg_gradient(ik, v_ik, strain, slopes[1], stretch[1]) + g_jk)
+    seeds, coefficients, pushes = rows(given["seeds"], 10), rows(given["coefficients"]), Table(bonds, (0, 3))
+    for task, i, centre in _centres(given):
+        own = sums.but(atomic=runtime().on_gpu).at(task % _PARTIAL_SUMS * size)
+        weight, (xx, yy, zz), (yz, xz, xy) = seeds[i, 0], seeds[i][4:7], seeds[i][7:] / 2
+        strain = array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+        own.add(centre.species, weight)
+        for pair, leg, columns in _pairs(i, centre, given):
+            motion = _Motion(leg, seeds, strain)
+            for column, (value, slope, _curvature) in zip(columns, leg.splines.T, strict=True):
+                own.add(column, weight * value + motion.rate * slope)
+            if with_bonds:
+                _value, slope, curvature = leg.splines @ array([coefficients[column] for column in columns])
+                pushes.add(pair, motion.gradient(slope, weight * slope + motion.rate * curvature))
+        for pairs, block, legs in _triplets(i, centre, given):
+            motions = [_Motion(leg, seeds, strain) for leg in legs]
+            rates, totals = array([motion.rate for motion in motions]), Variable(zeros(2, 3), differentiable=False)
+            for column, spline in _products(block, legs, given):
+                slopes = array([spline(axis) for axis in range(3)])
+                hessian = array([[spline(a, b) for b in range(3)] for a in range(3)])
+                own.add(column, weight * spline() + rates @ slopes)
+                totals.add(array([slopes, hessian @ rates]) * coefficients[column])
+            if with_bonds:
+                g_ij, g_ik, g_jk = (
+                    motion.gradient(slope, weight * slope + curvature)
+                    for motion, (slope, curvature) in zip(motions, totals.get().T, strict=True)
+                )
+                pushes.add(pairs[0], g_ij - g_jk)
+                pushes.add(pairs[1], g_ik + g_jk)

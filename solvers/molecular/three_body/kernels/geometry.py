@@ -1,17 +1,13 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
-"""Device functions that every kernel here shares: bond vectors, block numbers and spline intervals."""
+"""What every kernel here shares: bond vectors, block numbers and spline intervals."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-import taichi as ti
-
-if TYPE_CHECKING:
-    Arr = Any
-    Rows = Any
-    Static = Any
-else:
-    Arr, Static = ti.types.ndarray(), ti.template()
-    Rows = ti.types.ndarray(dtype=ti.types.vector())  # a row's length is compiled in, which makes its loads cheap
+from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, parallel, repeat, stop_if, when
+from pliant._trace.maths import maximum, minimum, to_int, where
+from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.launch import each
+from pliant.solvers.runtime.warp import WARP
 
 # The columns of Buckets.atoms. Species s owns the legs from column LEGS + s to column LEGS + s + 1.
 SPECIES, FRAME, FIRST_PAIR, END_PAIR, LEGS = range(5)
@@ -19,54 +15,81 @@ SPECIES, FRAME, FIRST_PAIR, END_PAIR, LEGS = range(5)
 FIRST_BREAK, FIRST_POLYNOMIAL, FIRST_COLUMN = 3, 6, 7
 
 
-@ti.func
-def lattice(cells: Static, frame):
-    """A frame's lattice vectors, as columns."""
-    return ti.Matrix([[cells[frame, b, a] for b in range(3)] for a in range(3)])
+def each_centre(count: Scalar) -> Iterator[Scalar]:
+    """A top-level parallel loop. A GPU's blocks are small, so that a few atoms still use all of it."""
+    return parallel(count, 2048, WARP) if runtime().on_gpu else each(count)
 
 
-@ti.func
-def bond(x: Static, origin, cell, pair):
-    """The vector [Å] from `origin` to a neighbour, given as its atom and three whole-cell shifts."""
-    return (x[pair[0]] - origin) + cell @ ti.Vector([pair[1], pair[2], pair[3]])
+def rows(memory: Memory, *shape: Scalar) -> Table:
+    """Of an array that the kernel only reads."""
+    return Table(memory.but(constant=True), (0, *shape))
 
 
-@ti.func
-def pair_block(a, b, n_species):
-    low = ti.min(a, b)
-    return low * n_species - ((low * (low + 1)) >> 1) + ti.max(a, b)
+class Centre:
+    """Atom i and its neighbours, from a kernel's arguments `x`, `cells`, `n_species` and the tables of `Buckets`."""
+
+    def __init__(self, i: Scalar, given: dict[str, Any]) -> None:
+        self.n_species = given["n_species"]
+        self._x, self._pairs, self.legs = rows(given["x"], 3), rows(given["pairs"], 4), rows(given["legs"], 2)
+        self._atoms = rows(given["atoms"], LEGS + 1 + self.n_species)
+        self._own = self._atoms.row(i)
+        self.species, self.frame = self._own[SPECIES], self._own[FRAME]
+        self._origin, self._cell = self._x[i], rows(given["cells"], 3, 3)[self.frame]
+        self.end_leg = self.first_leg(self.n_species)
+
+    def first_leg(self, species: Scalar = 0) -> Scalar:
+        return self._own[LEGS + species]
+
+    def each_pair(self) -> Iterator[Scalar]:
+        return loop(self._own[FIRST_PAIR], self._own[END_PAIR])
+
+    def each_leg(self) -> Iterator[Scalar]:
+        return loop(self.first_leg(), self.end_leg)
+
+    def bond(self, pair: Scalar) -> tuple[Scalar, Scalar, Array]:
+        """The neighbour, its species, and the vector to it [Å]."""
+        row = self._pairs[pair]
+        return row[0], self._atoms[row[0], SPECIES], (self._x[row[0]] - self._origin) + row[1:] @ self._cell
+
+    def pair_block(self, other: Scalar) -> Scalar:
+        return _unordered(self.species, other, self.n_species)
+
+    def triplet_block(self, a: Scalar, b: Scalar) -> Scalar:
+        n = self.n_species
+        return (self.species + 1) * (n * (n + 1) // 2) + _unordered(a, b, n)
 
 
-@ti.func
-def triplet_block(centre, a, b, n_species):
-    return (centre + 1) * ((n_species * (n_species + 1)) >> 1) + pair_block(a, b, n_species)
+def _unordered(a: Scalar, b: Scalar, n_species: Scalar) -> Scalar:
+    low = minimum(a, b)
+    return low * n_species - low * (low + 1) // 2 + maximum(a, b)
 
 
-@ti.func
-def load_axis(blocks: Static, breaks: Static, block, k: Static):
-    """What `locate` needs of axis k of a block: the first break's place, the last interval, the range, the scale."""
-    first, n = blocks[block][FIRST_BREAK + k], blocks[block][k]
-    return ti.Struct(first=first, last=n - 1, low=breaks[first], high=breaks[first + n], scale=breaks[first + n + 1])
+class Axis:
+    """Axis k of a block, from a kernel's arguments `blocks` and `breaks`."""
+
+    def __init__(self, block: Scalar, k: int, given: dict[str, Any]) -> None:
+        blocks = rows(given["blocks"], 8)
+        self.first, self.intervals = blocks[block, FIRST_BREAK + k], blocks[block, k]
+        self._breaks = breaks = given["breaks"].but(constant=True).at(self.first)
+        self._low, self._high, self._scale = breaks[0], breaks[self.intervals], breaks[self.intervals + 1]
+
+    def locate(self, r: Scalar) -> tuple[Scalar, Scalar]:
+        """The interval that holds r, and how far into it r lies [Å]. The interval is -1 outside the open range."""
+        inside, breaks = (self._low < r) & (r < self._high), self._breaks
+        r = where(inside, r, self._low)
+        guess = minimum(to_int((r - self._low) * self._scale), self.intervals - 1)  # right at once for even knots
+        interval = Variable(guess)
+        with when((r < breaks[guess]) | (r >= breaks[guess + 1])):
+            for _ in repeat(self.intervals):
+                s = interval.get()
+                stop_if((breaks[s] <= r) & (r < breaks[s + 1]))
+                interval.add(where(r < breaks[s], -1, 1))
+        found = interval.get()
+        return where(inside, found, -1), r - breaks[found]
 
 
-@ti.func
-def locate(breaks: Static, axis, r):
-    """The interval that holds r, and how far into it r lies [Å]. The interval is -1 outside the open range."""
-    s, u = -1, r
-    if axis.low < r and r < axis.high:
-        s = ti.min(ti.cast((r - axis.low) * axis.scale, ti.i32), axis.last)  # right at once for even knots
-        while r >= breaks[axis.first + s + 1]:
-            s += 1
-        u = r - breaks[axis.first + s]
-        while u < 0:
-            s -= 1
-            u = r - breaks[axis.first + s]
-    return s, u
-
-
-@ti.func
-def cubic(c0, c1, c2, c3, u):
-    """The value and slope of c0 + c1 u + c2 u² + c3 u³, in five multiply-adds."""
-    high = c3 * u + c2
-    low = high * u + c1
-    return low * u + c0, (c3 * u + high) * u + low
+def cubic(c: Array, u: Scalar) -> tuple[Any, Any]:
+    """The value and slope of c[0] + c[1] u + c[2] u² + c[3] u³, in five multiply-adds."""
+    high = c[3] * u + c[2]
+    low = high * u + c[1]
+    return low * u + c[0], (c[3] * u + high) * u + low
