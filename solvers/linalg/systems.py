@@ -13,7 +13,7 @@ from pliant.solvers.linalg import small
 from pliant.solvers.linalg.derivatives import Plan, solve_systems
 from pliant.solvers.linalg.large import LargeSystems
 from pliant.solvers.linalg.report import Result, Status, failure
-from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_memory, kind_of, type_name
+from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_memory, kind_of, steady, type_name
 from pliant.solvers.runtime.device import synchronize
 
 _RCOND_MODES = ("estimate", "exact", "diagonal")
@@ -101,7 +101,7 @@ def right_divide(B: Array, A: Array, *, transposed: bool = False, **options: Any
 def _operands(A: Array, B: Array) -> tuple[Tensor, Tensor]:
     if isinstance(A, Tensor) and isinstance(B, Tensor) and A.device != B.device:
         raise InputError(f"A is on {A.device} and B on {B.device}. Put both on one device.")
-    a, b = as_real(A, "A"), as_real(B, "B")
+    a, b = as_real(steady(A, "A", B), "A"), as_real(steady(B, "B", A), "B")
     if a.dtype == b.dtype:
         return a, b
     if type(A) in (int, float, list, tuple):  # plain numbers have no precision of their own

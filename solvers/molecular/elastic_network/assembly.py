@@ -48,20 +48,27 @@ class Pattern:
         return (blocks + 2 * self.starts[self.rows])[:, None] + self.starts.diff()[self.rows, None] * thirds
 
 
+def assemble(blocks: Tensor, pattern: Pattern, result: Tensor) -> Tensor:
+    """Writes `result`: the matrix (3n, 3n), or else the sparse one's values."""
+    n, sparse = pattern.n, result.ndim == 1
+    if not sparse:
+        result.zero_()
+    lists = {name: getattr(pattern, name).int() for name in ("starts", "columns", "springs")}
+    fill, given = kernel(_fill_listed_rows, blocks.dtype, sparse), materialised(blocks.contiguous())
+    step = max(1, n if sparse else _SLAB // max(9 * n, 1))
+    for first in range(0, n, step):
+        out = result if sparse else result[3 * first : 3 * (first + step)]
+        fill(blocks=given, out=out, n=n, first=first, count=min(step, n - first), **lists)
+    return result
+
+
 class Assembled(torch.autograd.Function):
     """From blocks (S, 3, 3): the matrix (3n, 3n), or its `sparse` values. It is linear, so it has every derivative."""
 
     @staticmethod
     def forward(ctx: Any, blocks: Tensor, pattern: Pattern, sparse: bool) -> Tensor:
-        ctx.pattern, ctx.sparse, n = pattern, sparse, pattern.n
-        result = blocks.new_empty(9 * len(pattern.rows)) if sparse else blocks.new_zeros(3 * n, 3 * n)
-        lists = {name: getattr(pattern, name).int() for name in ("starts", "columns", "springs")}
-        fill, given = kernel(_fill_listed_rows, blocks.dtype, sparse), materialised(blocks.contiguous())
-        step = max(1, n if sparse else _SLAB // max(9 * n, 1))
-        for first in range(0, n, step):
-            out = result if sparse else result[3 * first : 3 * (first + step)]
-            fill(blocks=given, out=out, n=n, first=first, count=min(step, n - first), **lists)
-        return result
+        ctx.pattern, ctx.sparse = pattern, sparse
+        return assemble(blocks, pattern, blocks.new_empty((9 * len(pattern.rows),) if sparse else (3 * pattern.n,) * 2))
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:

@@ -11,9 +11,18 @@ from torch import Tensor
 from pliant._errors import InputError
 from pliant._trace import Memory, Scalar, Variable, loop, when
 from pliant._trace.maths import array, exp, log
-from pliant.solvers.molecular.elastic_network.assembly import Assembled, Pattern
+from pliant.solvers.molecular.elastic_network.assembly import Assembled, Pattern, assemble
 from pliant.solvers.molecular.neighbors import find_neighbors, squared_limit
-from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_points, as_real, check_finite, check_memory, kind_of
+from pliant.solvers.runtime.arrays import (
+    MAX_ELEMENTS,
+    Array,
+    Output,
+    as_points,
+    as_real,
+    check_finite,
+    check_memory,
+    kind_of,
+)
 from pliant.solvers.runtime.autograd import differentiated, first_order
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import each, kernel, non_finite
@@ -28,7 +37,13 @@ def springs(xyz: Array, cutoff: float = 12.0) -> Array:
 
 
 def hessian(
-    xyz: Array, cutoff: float = 12.0, spring_constant: Array = 1.0, exponent: float = 0.0, *, sparse: bool = False
+    xyz: Array,
+    cutoff: float = 12.0,
+    spring_constant: Array = 1.0,
+    exponent: float = 0.0,
+    *,
+    sparse: bool = False,
+    out: Array = None,
 ) -> Array:
     """The Hessian (3n, 3n) of springs of stiffness `spring_constant` / length ^ `exponent`.
 
@@ -37,6 +52,7 @@ def hessian(
         cutoff: Nodes strictly closer than this are joined. It has the unit of `xyz`, and may be infinite.
         spring_constant: One for all, or one a spring (S,) in the order of `springs`.
         sparse: Return a sparse COO tensor to torch callers, and a SciPy CSR array to others.
+        out: An array to write a dense Hessian to, where no gradient is wanted.
 
     Torch callers get gradients to `xyz` and `spring_constant`.
     """
@@ -49,12 +65,21 @@ def hessian(
     uniform = isinstance(spring_constant, int | float)
     if uniform and not 0 < spring_constant < math.inf:
         raise InputError(f"spring_constant is {spring_constant}. Give a finite number above 0.")
+    if sparse and out is not None:
+        raise InputError("out takes a dense Hessian. Leave it out, or sparse.")
+    constants = None if uniform else as_real(spring_constant, "spring_constant", points.dtype)
+    inputs = [points] if constants is None else [points, constants]
     if not sparse:
-        check_memory(9 * n * n * points.element_size(), f"A dense Hessian of {n:,} nodes", "Pass sparse=True.")
+        if out is None:
+            check_memory(9 * n * n * points.element_size(), f"A dense Hessian of {n:,} nodes", "Pass sparse=True.")
+        output = Output(kind, (3 * n, 3 * n), points.dtype, out, *inputs)
         if uniform and not differentiated(points):
-            return kind.wrap(_dense(points, cutoff, float(spring_constant), float(exponent)))
+            return output.finish(_dense(points, cutoff, float(spring_constant), float(exponent), output.memory()))
 
-    pattern, blocks = _blocks(points, cutoff, as_real(spring_constant, "spring_constant", points.dtype), exponent)
+    constants = as_real(spring_constant, "spring_constant", points.dtype) if constants is None else constants
+    pattern, blocks = _blocks(points, cutoff, constants, exponent)
+    if not sparse and not differentiated(blocks):
+        return output.finish(assemble(blocks, pattern, output.memory()))
     values = Assembled.apply(blocks, pattern, sparse)  # type: ignore[no-untyped-call]
     if not sparse:
         return kind.wrap(values)
@@ -110,9 +135,9 @@ def _blocks(points: Tensor, cutoff: float, constants: Tensor, exponent: float) -
     return Pattern(i, j, len(points)), blocks
 
 
-def _dense(points: Tensor, cutoff: float, constant: float, exponent: float) -> Tensor:
+def _dense(points: Tensor, cutoff: float, constant: float, exponent: float, matrix: Tensor) -> Tensor:
     n, lanes = len(points), 32 if runtime().on_gpu else 1
-    matrix = points.new_zeros(3 * n, 3 * n)  # nothing writes zeros faster than a fill
+    matrix.zero_()  # nothing writes zeros faster than a fill
     if n == 0:
         return matrix
     sums, invalid = points.new_empty(n, lanes, 6), points.new_zeros(1)

@@ -12,8 +12,17 @@ from pliant._errors import InputError, suggest
 from pliant._trace import Memory, Scalar
 from pliant._trace.maths import array, sqrt, where, zeros
 from pliant.solvers.molecular.elastic_network.normal_modes import Modes
-from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_real, check_finite, check_memory, kind_of
-from pliant.solvers.runtime.autograd import first_order
+from pliant.solvers.runtime.arrays import (
+    MAX_ELEMENTS,
+    Array,
+    Output,
+    as_real,
+    check_finite,
+    check_memory,
+    kind_of,
+    steady,
+)
+from pliant.solvers.runtime.autograd import differentiated, first_order
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import each, kernel
 
@@ -23,7 +32,9 @@ _DIRECTIONS = ((0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2))  # the axes 
 _SLAB = MAX_ELEMENTS  # the most entries that one launch addresses
 
 
-def perturbation(C: Array, kind: str = "directional", force: Array | None = None, normalize: str = "none") -> Array:
+def perturbation(
+    C: Array, kind: str = "directional", force: Array | None = None, normalize: str = "none", *, out: Array = None
+) -> Array:
     """P (m, n), the response of node i to a push on node j, from the 3 × 3 blocks of any matrix C (3m, 3n).
 
     Args:
@@ -32,24 +43,30 @@ def perturbation(C: Array, kind: str = "directional", force: Array | None = None
             "force" is that norm after weighting the block's columns by `force` (3,).
         normalize: "none"; "sum" to make the entries add to 1; "mean" to make them average 1. A stack is
             scaled by its first lag.
+        out: An array to write P to, where no gradient is wanted.
     """
     if normalize not in _NORMALIZATIONS:
         raise InputError(f"Unknown normalize {normalize!r}. {suggest(normalize, _NORMALIZATIONS)}")
     if isinstance(C, Modes):
         n = len(C._factor) // 3
         check_memory(n * n * C._factor.element_size(), f"P for {n:,} nodes", "Pass the modes straight to dfi or dci.")
-        result, caller = weighted_responses(C, kind, force, None), C._kind
+        result = weighted_responses(C, kind, force, None)
+        output = Output(C._kind, (n, n), result.dtype, out, result)
     else:
-        matrix, caller = as_real(C, "C"), kind_of(C, force)
+        matrix = as_real(steady(C, "C", force), "C")
         if matrix.ndim not in (2, 3) or matrix.shape[-1] % 3 or matrix.shape[-2] % 3:
             raise InputError(f"C has shape {tuple(matrix.shape)}. Give a matrix whose sides are multiples of 3.")
-        push, weights = _push(kind, force, matrix)
-        result = _Response.apply(matrix.contiguous(), weights, push)  # type: ignore[no-untyped-call]
+        (push, weights), matrix = _push(kind, force, matrix), matrix.contiguous()
+        output = Output(kind_of(C, force), _response_shape(matrix), matrix.dtype, out, matrix, weights)
+        if differentiated(matrix, weights):
+            result = _Response.apply(matrix, weights, push)  # type: ignore[no-untyped-call]
+        else:
+            result = push.forward(matrix, weights, output.memory())
     if normalize != "none" and result.numel():
         first = result[0] if result.ndim == 3 else result
         total = first.sum() if normalize == "sum" else first.mean()
         result = result / torch.where(total == 0, 1, total)
-    return caller.wrap(result)
+    return output.finish(result)
 
 
 def weighted_responses(modes: Modes, kind: str, force: Array | None, columns: Tensor | None) -> Tensor:
@@ -65,8 +82,8 @@ class _Push:
 
     kind: str
 
-    def forward(self, matrix: Tensor, weights: Tensor) -> Tensor:
-        result = matrix.new_empty(*matrix.shape[:-2], matrix.shape[-2] // 3, matrix.shape[-1] // 3)
+    def forward(self, matrix: Tensor, weights: Tensor, result: Tensor | None = None) -> Tensor:
+        result = matrix.new_empty(_response_shape(matrix)) if result is None else result
         self._launch(_forward, weights, matrix=matrix, response=result)
         return result
 
@@ -129,6 +146,10 @@ class _FromModes(torch.autograd.Function):
         return factor_grad, weights_grad, None, None
 
 
+def _response_shape(matrix: Tensor) -> tuple[int, ...]:
+    return *matrix.shape[:-2], matrix.shape[-2] // 3, matrix.shape[-1] // 3
+
+
 def _covariance_slabs(factor: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
     """Some nodes, their rows, and those rows of the covariance, in a buffer that the next slab overwrites."""
     n = len(factor) // 3
@@ -146,7 +167,7 @@ def _push(kind: str, force: Array | None, like: Tensor) -> tuple[_Push, Tensor]:
         raise InputError('kind="force" and force=(fx, fy, fz) go together. Give both, or neither.')
     if force is None:
         return _Push(kind), like.new_empty(3)
-    weights = as_real(force, "force", like.dtype)
+    weights = as_real(steady(force, "force"), "force", like.dtype)
     if weights.shape != (3,):
         raise InputError(f"force has shape {tuple(weights.shape)}. Give one 3-vector.")
     check_finite(weights, "force")

@@ -9,7 +9,17 @@ from torch import Tensor
 
 from pliant._errors import InputError
 from pliant.solvers.molecular.nonbonded.kernels import Variant, parts_size, repulsion
-from pliant.solvers.runtime.arrays import MAX_ELEMENTS, Array, as_integers, as_points, as_real, check_finite, kind_of
+from pliant.solvers.runtime.arrays import (
+    MAX_ELEMENTS,
+    Array,
+    Output,
+    as_integers,
+    as_points,
+    as_real,
+    check_finite,
+    kind_of,
+    steady,
+)
 from pliant.solvers.runtime.autograd import first_order, refuse_tangent, without_derivative
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import kernel
@@ -102,29 +112,33 @@ class Contacts:
         return self._evaluate(xyz, (sigma, r_exp, c_rep, buffer), 0.0, per_pair=True)
 
     def nll_and_gradient(
-        self, xyz: Array, sigma: Setting = 0.3, r_exp: Setting = 4, c_rep: Setting | None = None, buffer: Setting = 0
+        self,
+        xyz: Array,
+        sigma: Setting = 0.3,
+        r_exp: Setting = 4,
+        c_rep: Setting | None = None,
+        buffer: Setting = 0,
+        *,
+        out: Array = None,
     ) -> tuple[Array, Array]:
-        """The NLL and its gradient to `xyz` [1/Å], (N, 3), without autograd and its overhead."""
+        """The NLL and its gradient to `xyz` [1/Å], (N, 3), which goes to any `out`. It spares autograd's overhead."""
         kind, points = kind_of(xyz), self._points(xyz).detach()
         settings = self._pack((sigma, r_exp, c_rep, buffer), points.dtype)
+        output = Output(kind, tuple(points.shape), points.dtype, out, points)
         variant = Variant(self._symmetric, c_rep is None, per_pair=False, gradient=True)
-        value, gradient = points.new_empty(()), torch.empty_like(points)
+        value, gradient = points.new_empty(()), output.memory()
         self._launch(points, settings, variant, self._weight, value, gradient, torch.empty_like(settings))
-        return kind.wrap(value), kind.wrap(gradient)
+        return kind.wrap(value), output.finish(gradient)
 
     def _evaluate(self, xyz: Array, settings: tuple[Any, ...], constant_weight: float, per_pair: bool) -> Array:
-        points = self._points(xyz)
+        points = self._points(steady(xyz, "xyz", *settings))
         packed = self._pack(settings, points.dtype)
         differentiable = torch.is_grad_enabled() and (points.requires_grad or packed.requires_grad)
         variant = Variant(self._symmetric, settings[2] is None, per_pair, differentiable and not per_pair)
         if differentiable and per_pair:
             value = _Terms.apply(points, packed, self, variant)  # type: ignore[no-untyped-call]
         elif differentiable:
-            xyz_grad, settings_grad = points.new_empty(points.numel()), torch.empty_like(packed)
-            value = _linear(points.view(-1), xyz_grad, points, packed)
-            if packed.requires_grad:
-                value = value + _linear(packed, settings_grad, points, packed)
-            self._launch(points, packed, variant, constant_weight, value, xyz_grad, settings_grad)
+            value = _Sum.apply(points, packed, self, variant, constant_weight)  # type: ignore[no-untyped-call]
         else:
             value = points.new_empty((len(self),) if per_pair else ())
             self._launch(points, packed, variant, constant_weight, value)
@@ -179,9 +193,35 @@ class Contacts:
         )
 
 
+class _Sum(torch.autograd.Function):
+    """Its gradient comes in the same pass as its value. That is linear in the upstream one, so `jvp` works too."""
+
+    @staticmethod
+    def forward(ctx: Any, xyz: Tensor, settings: Tensor, contacts: Contacts, variant: Variant, weight: float) -> Tensor:
+        value, slopes = xyz.new_empty(()), (torch.empty_like(xyz), torch.empty_like(settings))
+        contacts._launch(xyz, settings, variant, weight, value, *slopes)
+        ctx.save_for_backward(*slopes)
+        ctx.inputs = xyz, settings
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        slopes = ctx.saved_tensors
+        if torch.is_grad_enabled():  # or a second derivative would be zero
+            slopes = without_derivative(_WHAT, slopes, *ctx.inputs)
+        wanted = ctx.needs_input_grad
+        return (
+            upstream * slopes[0] if wanted[0] else None,
+            upstream * slopes[1] if wanted[1] else None,
+            None,
+            None,
+            None,
+        )
+
+
 @first_order(_WHAT)
 class _Terms(torch.autograd.Function):
-    """A sum gets its gradient in the same pass as its value. The terms need a second, with their factors."""
+    """The terms need a second pass for their gradient, with their factors."""
 
     @staticmethod
     def forward(ctx: Any, xyz: Tensor, settings: Tensor, contacts: Contacts, variant: Variant) -> Tensor:
@@ -196,23 +236,6 @@ class _Terms(torch.autograd.Function):
         gradients = [torch.empty_like(tensor) for tensor in ctx.saved_tensors]
         ctx.contacts._launch(*ctx.saved_tensors, ctx.variant, 0.0, upstream, *gradients, upstream.contiguous())
         return *gradients, None, None
-
-
-def _linear(x: Tensor, slope: Tensor, *inputs: Tensor) -> Tensor:
-    """x · slope, before a kernel writes the slope and the true value: torch's node costs less than one in Python.
-
-    Its second derivative would be zero, so a recorded backward pass gets a slope that refuses one in the `inputs`.
-    """
-
-    def guard(_: Any, upstream: tuple[Tensor, ...]) -> tuple[Tensor, None] | None:
-        if not torch.is_grad_enabled() or upstream[0] is None:
-            return None
-        return upstream[0] * without_derivative(_WHAT, slope, *inputs), None
-
-    product = torch.dot(x, slope)
-    if product.grad_fn is not None:
-        product.grad_fn.register_hook(guard)
-    return product
 
 
 def _setting(value: Any, name: str, dtype: torch.dtype) -> Tensor:

@@ -164,7 +164,7 @@ class Restraints:
         if len(points) != len(self.atoms):
             raise InputError(f"xyz has {len(points)} atoms, but the restraints have {len(self.atoms)}.")
         check_finite(points, "xyz")
-        return points.cpu().numpy()
+        return points.cpu().numpy().copy()
 
 
 def _integers(value: Array, name: str, shape: tuple[int, ...], highest: int) -> NDArray[np.int64]:

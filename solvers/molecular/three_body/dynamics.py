@@ -13,7 +13,7 @@ from pliant._errors import InputError
 from pliant._trace import Memory, Scalar
 from pliant.solvers.molecular.three_body.evaluator import Evaluator, atomic_numbers
 from pliant.solvers.molecular.three_body.potential import Potential
-from pliant.solvers.runtime.arrays import Array, as_real
+from pliant.solvers.runtime.arrays import Array, as_real, steady
 from pliant.solvers.runtime.autograd import differentiated, outlasting_inference
 from pliant.solvers.runtime.launch import each, kernel
 
@@ -68,11 +68,11 @@ class Dynamics:
             from ase.data import atomic_masses
 
             masses = atomic_masses[numbers]
-        self.masses = as_real(masses, "masses", torch.float64)
+        self.masses = as_real(steady(masses, "masses"), "masses", torch.float64)
         if self.masses.shape != (numbers.size,) or not bool((self.masses.isfinite() & (self.masses > 0)).all()):
             raise InputError(f"masses has shape {tuple(self.masses.shape)}. Give {numbers.size} numbers above 0.")
         self.dt, self.damping_time = dt, damping_time
-        self.cell = None if cell is None else as_real(cell, "cell", torch.float64)
+        self.cell = None if cell is None else as_real(steady(cell, "cell"), "cell", torch.float64)
         self.evaluator = Evaluator(potential, numbers, pbc=pbc, skin=skin)
         self._kick = (_EV * dt / 2 / self.masses)[:, None]  # velocity a force, over half a step
         self._thermal_speed = (_EV * BOLTZMANN * temperature / self.masses).sqrt()[:, None]
@@ -88,7 +88,7 @@ class Dynamics:
             seed: One for the batch; or one for each replica, which then draws as if it were alone.
             first_replica: The number of this batch's first replica, where several batches make up a larger one.
         """
-        x, seeds = as_real(positions, "positions", torch.float64), np.asarray(seed)
+        x, seeds = as_real(steady(positions, "positions"), "positions", torch.float64), np.asarray(seed)
         shape = (len(x) if x.ndim == 3 else n_replicas, len(self.masses), 3)
         if x.shape not in (shape, shape[1:]) or shape[0] < 1:
             raise InputError(f"positions has shape {tuple(x.shape)}, for {shape[0]} replicas. Give {shape[1:]}.")

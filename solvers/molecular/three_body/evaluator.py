@@ -18,7 +18,7 @@ from pliant.solvers.molecular.three_body.kernels.backends import Backend, reques
 from pliant.solvers.molecular.three_body.kernels.buckets import Buckets, build_buckets
 from pliant.solvers.molecular.three_body.kernels.terms import ENERGY, FORCE, VIRIAL, Terms, sum_by_frame
 from pliant.solvers.molecular.three_body.splines import Integers
-from pliant.solvers.runtime.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of
+from pliant.solvers.runtime.arrays import Array, Kind, as_integers, as_real, check_finite, kind_of, steady
 from pliant.solvers.runtime.autograd import outlasting_inference
 
 
@@ -132,12 +132,12 @@ class Evaluator:
             cell: Lattice vectors as rows [Å], (3, 3) or (F, 3, 3).
             coefficients: In place of the potential's own, (basis.size,).
         """
-        x = self._real(positions, "positions")
+        x = self._real(steady(positions, "positions", cell, coefficients), "positions")
         if x.ndim not in (2, 3) or x.shape[-1] != 3 or (x.ndim == 3 and self._sizes is not None):
             raise InputError(f"positions has shape {tuple(x.shape)}. Give (N, 3), or (F, N, 3) without frame_sizes.")
         frame_shape = tuple(x.shape[:-2]) if self._sizes is None else (len(self._sizes),)
         n_frames = math.prod(frame_shape)
-        cells = x.new_zeros((3, 3)) if cell is None else self._real(cell, "cell", x.dtype)
+        cells = x.new_zeros((3, 3)) if cell is None else self._real(steady(cell, "cell"), "cell", x.dtype)
         if cells.shape not in ((3, 3), (n_frames, 3, 3)):
             raise InputError(f"cell has shape {tuple(cells.shape)}. Give (3, 3), or ({n_frames}, 3, 3).")
         cells = cells.expand(n_frames, 3, 3)
@@ -156,7 +156,7 @@ class Evaluator:
         basis = self._potential.basis
         if coefficients is None:
             return self._potential._terms(self.backend, dtype)
-        given = self._real(coefficients, "coefficients", dtype)
+        given = self._real(steady(coefficients, "coefficients"), "coefficients", dtype)
         if given.shape != (basis.size,):
             raise InputError(f"coefficients has shape {tuple(given.shape)}. This basis needs ({basis.size},).")
         check_finite(given, "coefficients")

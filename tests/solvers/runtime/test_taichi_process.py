@@ -44,6 +44,8 @@ ti.reset()
 with pytest.raises(pliant.InputError, match="has been reset"):
     solve()
 ti.init(ti.cpu)
+with pytest.raises(pliant.InputError, match="B was made before the last ti.init"):
+    linalg.solve(np.eye(3), own)
 assert solve() == pytest.approx([0.5] * 3) and len(search()) == 6
 
 with multiprocessing.get_context("fork").Pool(1) as pool:
