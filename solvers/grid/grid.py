@@ -115,10 +115,11 @@ class Grid:
         """Puts the nodes of a stencil in the dirty list, each once, where sums are floats."""
 
         def list_all() -> None:
-            for index in loop(27):
-                node = nodes((index // 9, index // 3 % 3, index % 3))
-                with self._first_to_mark(node, _LISTED):
-                    self.dirty.append(node)
+            for i in loop(width := self._env.world.stencil_width):
+                for j in loop(width):
+                    for node in (nodes((i, j, k)) for k in range(3)):
+                        with self._first_to_mark(node, _LISTED):
+                            self.dirty.append(node)
 
         with frozen():
             with when(across == 0), self._first_to_mark(nodes((0, 0, 0)), _STENCIL_LISTED):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pliant._trace import Scalar, Variable, loop, when
+from pliant._trace import Scalar, Variable, independent, loop, when
 from pliant._trace.maths import minimum, to_int, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import CHUNK, TILE
@@ -29,12 +29,12 @@ class Chunk:
         return total.get()
 
     def slot(self, item: Scalar) -> Scalar:
-        place = self.body.first + self._start + item
+        place = (self.body.first + self._start) // TILE * TILE + item  # which shows a CPU that its loads are in runs
         return place if self._order is None else self._order[place]
 
     def active_slots(self, team: Team) -> Iterator[Scalar]:
         """A run-time loop that shares the particles out among the lanes."""
-        for item in team.each(self.size):
+        for item in team.each(self.size) if team.lanes > 1 else independent(self.size):
             slot = self.slot(item)
             with when(self.body.is_active(slot)):
                 yield slot

@@ -9,6 +9,8 @@ import numpy as np
 from pliant._trace.statements import new_block, refuse
 from pliant._trace.values import Scalar, Value, apply, convert, kind_of, record, widened
 
+INDEPENDENT = "independent"  # the detail of such a loop
+
 
 @contextmanager
 def nested(op: str, args: tuple[Any, ...] = (), detail: Any = None) -> Iterator[Value]:
@@ -50,6 +52,15 @@ def loop(start: Scalar, stop: Scalar = None, step: Scalar = 1) -> Iterator[Scala
     else:
         with nested("loop", (0, apply("max", stop - start + (step - 1), 0) // step)) as index:
             yield start + index * step
+
+
+def independent(count: Scalar) -> Iterator[Scalar]:
+    """A serial loop over items that could as well be a GPU's lanes, so that a CPU may `vectorise` it.
+
+    No item may read what another writes, except through `Memory.update` or a `Variable`.
+    """
+    with nested("loop", (0, widened(count, "int", "a loop's bound")), INDEPENDENT) as index:
+        yield index
 
 
 def repeat(limit: Scalar) -> Iterator[Scalar]:

@@ -10,6 +10,7 @@ import taichi as ti
 from taichi._lib import core
 
 from pliant._trace import access
+from pliant._trace.access.vectors import WIDTH
 from pliant._trace.rules import RULES
 from pliant._trace.statements import MEMORY_WRITES, Block
 from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of
@@ -35,10 +36,13 @@ class Emitter:
         self._arguments: dict[Value, Any] = {}
         self.expressions: dict[Value, Any] = {}
         self._prologue, self._unnamed = Block(None), set[Value]()
+        self._zeros: Any = None  # a vector, in the top-level loop being written
         self._numbers: dict[Value, int] = {}
-        self._bitcode = access.bitcode("cuda" if ti.lang.impl.current_cfg().arch == ti.cuda else sys.platform)
-        config = ti.lang.impl.current_cfg()  # even with fast math, Taichi's root on a GPU is a long, exact one
-        self._has_quick_root = config.arch == ti.cuda and config.fast_math and real == ti.f32
+        config = ti.lang.impl.current_cfg()
+        self._on_gpu = config.arch == ti.cuda
+        self._bitcode = access.bitcode("cuda" if self._on_gpu else sys.platform)
+        # Even with fast math, Taichi's root on a GPU is a long, exact one.
+        self._has_quick_root = self._on_gpu and config.fast_math and real == ti.f32
         self._calls = hashlib.sha256(self._bitcode.read_bytes())
         self.types = {"bool": ti.u1, "int": ti.i32, "long": ti.i64, "real": real}
         self.where = core.DebugInfo("")
@@ -69,7 +73,8 @@ class Emitter:
         if statement.body is not None:
             self._nested(statement, statement.body)
         elif statement.op in _ACCESSES:
-            (self._access_tensor if statement.args[0].op == "tensor" else self._access_shared)(statement)
+            is_shared = self._on_gpu and statement.args[0].op == "shared"
+            (self._access_shared if is_shared else self._access_tensor)(statement)
         else:
             self._plain(statement)
 
@@ -115,6 +120,9 @@ class Emitter:
             self.expressions[statement] = self._named(index)
             if statement.op == "teams":
                 self.expressions |= {symbol: self._named(load) for symbol, load in self._arguments.items()}
+                if any(inner.op == "vector" for inner in body.walk()):
+                    zeros = [self._operand(0.0)] * WIDTH
+                    self._zeros = self._named(builder.make_matrix_expr([WIDTH], self.types["real"], zeros, self.where))
                 self.block(self._prologue)
             self.block(body)
             if statement.op == "teams":  # Taichi's cache key ignores what calls are given, but sees this constant
@@ -137,8 +145,12 @@ class Emitter:
             self.expressions[statement] = self._named(atomic(place, value))
 
     def _access_tensor(self, statement: Value) -> None:
-        op, (buffer, address, _, *values) = statement.op, statement.args
-        index = self.expressions[address] if isinstance(address, Value) else self._named(self._operand(address))
+        op, (buffer, address, offset, *values) = statement.op, statement.args
+        if not self._on_gpu:  # after `widen_addresses`
+            base = self._checked(core.value_cast(self._operand(address), ti.i64))
+            index = self._named(core.expr_add(base, self._operand(offset, "long")))
+        else:
+            index = self.expressions[address] if isinstance(address, Value) else self._named(self._operand(address))
 
         def call(name: str, value: Any) -> Any:
             variable = self._named(value)
@@ -172,12 +184,16 @@ class Emitter:
 
     def _plain(self, statement: Value) -> None:
         builder, op, kind = self.builder, statement.op, statement.kind
-        wide = "long" if kind == "long" or "long" in map(kind_of, statement.args) else None
+        wide = "long" if "long" in (kind, *map(kind_of, statement.args)) else None
         args = [self._operand(a, wide) for a in statement.args]
         if op in ("set", "increase"):
             builder.expr_assign(args[0], args[1] if op == "set" else self._checked(core.expr_add(*args)), self.where)
         elif op == "stop_if":
             self._branch(args[0], lambda: builder.insert_break_stmt(self.where))
+        elif op == "shared" and not self._on_gpu:  # after `place_shared_arrays`
+            memory, team, size, first = args
+            own = self._checked(core.expr_mul(self._checked(core.value_cast(team, ti.i64)), size))
+            self.expressions[statement] = self._named(core.expr_add(memory, self._checked(core.expr_add(own, first))))
         elif op == "shared":
             array = builder.expr_alloca_shared_array([statement.detail], self.types[kind], self.where)
             self.expressions[statement] = self._checked(array)
@@ -186,10 +202,12 @@ class Emitter:
         elif op == "side_by_side":
             self.expressions[statement] = parts = [self._named(x) for x in args]
             self._call("real", op, *parts)
+        elif op in ("vector", "vector_store"):
+            self._vector_call(statement, args)
         elif op == "part":
             self.expressions[statement] = args[0][statement.args[1]]
         elif op in ("variable", "tangent"):
-            self.expressions[statement] = self._named(self._operand({"real": 0.0, "bool": False}.get(kind, 0), kind))
+            self.expressions[statement] = self._zero(kind)
         elif op in ("get", "constant", "varying", "first_order"):
             self.expressions[statement] = self._named(args[0])
         elif op == "sqrt" and self._has_quick_root:
@@ -200,6 +218,21 @@ class Emitter:
             self._define(statement, cast(args[0], self.types[kind]))
         else:
             self._define(statement, getattr(core, f"expr_{_RENAMED.get(op, op)}")(*args))
+
+    def _zero(self, kind: str) -> Any:
+        """A new variable."""
+        if kind != "vector":
+            return self._named(self._operand({"real": 0.0, "bool": False}.get(kind, 0), kind))
+        return self._named(self._zeros)
+
+    def _vector_call(self, statement: Value, args: list[Any]) -> None:
+        given = list(zip(statement.args, args, strict=True))
+        self._calls.update(repr((statement.detail, [self._numbers.get(a) for a in statement.args])).encode())
+        variables = [expression if isinstance(a, Value) else self._named(expression) for a, expression in given]
+        if statement.kind != "none":
+            self.expressions[statement] = result = self._zero(statement.kind)
+            variables.append(result)
+        self._call("real", f"vector_{statement.detail}", *variables)
 
     def _define(self, statement: Value, expression: Any) -> None:
         self.expressions[statement] = (self._checked if statement in self._unnamed else self._named)(expression)

@@ -11,8 +11,10 @@ from taichi._lib import core
 
 from pliant._errors import InputError
 from pliant._trace import access, program
+from pliant._trace.cpu_memory import TEAM_MEMORY, place_shared_arrays, widen_addresses
 from pliant._trace.emit import Emitter
 from pliant._trace.trace import Argument, trace
+from pliant._trace.vectorise import vectorise
 
 _OPTIONS = {
     # Tracing has already folded, merged and pruned, and LLVM does the rest. Taichi's passes take time quadratic in a
@@ -22,7 +24,6 @@ _OPTIONS = {
     "cache_loop_invariant_global_vars": False,
     "make_thread_local": False,
     "make_cpu_multithreading_loop": False,  # or short loops, as over environments, run on one thread
-    "force_scalarize_matrix": True,
     "debug": False,
     "default_ip": ti.i32,
 }
@@ -44,6 +45,7 @@ class Kernel:
         self._kernel: Any = None
         self._compiled: Any = None
         self._on_gpu = False
+        self._team_memory: torch.Tensor | None = None
         self._used: list[tuple[tuple[int], str]] = []
 
     @property
@@ -54,7 +56,9 @@ class Kernel:
         running = program.current()
         if running is self._program:  # after a new `ti.init` it compiles again, and torch still has the memory
             return self._launch(running, arguments)
-        with program.configured(_OPTIONS | {"fast_math": self._fast_math}):
+        on_gpu = program.device_type() == "cuda"  # a CPU keeps its vectors whole
+        scalars = {"force_scalarize_matrix": on_gpu, "real_matrix_scalarize": on_gpu}
+        with program.configured(_OPTIONS | scalars | {"fast_math": self._fast_math}):
             if running is not self._program:  # another thread may have got here first
                 with _collector_paused():
                     self._compile(running, arguments)
@@ -76,23 +80,32 @@ class Kernel:
                 context.set_arg_int(slot, value.data_ptr())
             else:
                 context.set_arg_float(slot, value)
+        if self._team_memory is not None:
+            context.set_arg_int((len(self._used),), self._team_memory.data_ptr())
         if self._on_gpu:
             return program.in_stream_order(running.launch_kernel, self._compiled, context)
         running.launch_kernel(self._compiled, context)
 
     def _compile(self, running: Any, arguments: Mapping[str, Argument]) -> None:
         traced = trace(self.body, arguments)
-        used = {name: symbol for name, symbol in traced.symbols.items() if symbol in traced.live}
+        self._on_gpu, live = program.device_type() == "cuda", traced.live
+        if not self._on_gpu:
+            widen_addresses(live)
+            live = vectorise(traced.root)
+        team_bytes = 0 if self._on_gpu else place_shared_arrays(traced.root, live, traced.double)
+        used = {name: symbol for name, symbol in traced.symbols.items() if symbol in live}
 
         def build(kernel: Any) -> None:
-            emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, traced.live)
+            emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live)
             kernel.finalize_rets()
             for name, symbol in used.items():
                 emitter.declare(kernel, name, symbol)
+            if team_bytes:
+                emitter.declare(kernel, "team_memory", TEAM_MEMORY)
             kernel.finalize_params()
             emitter.kernel(traced.root)
 
-        self._on_gpu = program.device_type() == "cuda"
+        self._team_memory = torch.empty(team_bytes, dtype=torch.uint8, device="cpu") if team_bytes else None
         self._kernel = running.create_kernel(build, self._compiled_name, core.AutodiffMode.NONE)
         self._compiled = running.compile_kernel(running.config(), running.get_device_caps(), self._kernel)
         self._used = [((slot,), name) for slot, name in enumerate(used)]

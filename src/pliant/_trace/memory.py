@@ -21,6 +21,7 @@ class Memory:
         adjoint: Holds the gradient of each element. Without it, the contents count as constants.
         region: Names a part of the buffer that no other name overlaps, so that the verifier can tell them apart.
         settled: A promise that the verifier cannot check: no write changes an element after it has been read.
+        contended: Other items of a loop may write what is read, so the load must stay where it is.
     """
 
     buffer: Value
@@ -30,6 +31,7 @@ class Memory:
     adjoint: Memory | None = None
     region: str | None = None
     settled: bool = False
+    contended: bool = False
 
     def at(self, offset: Scalar, region: str | None = None) -> Memory:
         adjoint = None if self.adjoint is None else self.adjoint.at(offset)
@@ -56,7 +58,7 @@ class Memory:
         """Applies "add", "min", "max" or "or" to an integer element, and returns what it held before."""
         if self.atomic:
             return self._access("fetch", index, value, op)
-        before = self[index]
+        before = self.but(contended=True)[index]
         self[index] = apply(op, before, value)
         return before
 
@@ -78,9 +80,9 @@ def _address(index: Scalar) -> Scalar:
     base, constant = split_constant(index)
     if base is None or not 0 <= constant <= _MAX_OFFSET:
         return index
-    return apply("min", base, 2**31 - 1 - _MAX_OFFSET) + constant
+    return apply("min", base, MAX_ELEMENTS) + constant
 
 
 def shared_memory(size: int, kind: str) -> Memory:
-    """Memory that the lanes of one GPU team share."""
+    """Memory that the lanes of one GPU team share. A CPU's team has it to itself."""
     return Memory(record("shared", (), kind, size), atomic=True)

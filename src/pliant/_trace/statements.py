@@ -13,7 +13,7 @@ from pliant._trace.source import Line, TraceError, calling_line
 
 MEMORY_WRITES = ("store", "add_to", "atomic_add", "fetch")
 VARIABLE_WRITES = ("set", "increase")
-EFFECTS = frozenset((*MEMORY_WRITES, "prefetch", "barrier", "reconverge"))
+EFFECTS = frozenset((*MEMORY_WRITES, "prefetch", "barrier", "reconverge", "vector_store"))
 LOOPS = ("loop", "repeat", "teams")
 
 
@@ -21,7 +21,7 @@ class Statement:
     """One operation.
 
     Attributes:
-        kind: Of its result: "bool", "int", "long", "real" or "none".
+        kind: Of its result: "bool", "int", "long", "real", "vector" or "none".
         varies: Whether a gradient flows through it.
         body: The block inside a loop or a branch.
         line: Where it was written, in a trace that notes lines.
@@ -124,6 +124,8 @@ def live_statements(root: Block) -> set[Any]:
 
     def scan(block: Block, nest: Statement | None, loop: Any) -> None:
         for statement in block.statements:
+            if statement.op == "when" and statement.args[0] is False:
+                continue
             if nest is not None:
                 owner[statement] = nest
             if statement.op in EFFECTS:

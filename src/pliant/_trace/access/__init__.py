@@ -1,4 +1,4 @@
-"""Reads and writes of tensors, as LLVM functions that kernels inline. `cpu.ll` and `cuda.ll` are their source.
+"""Reads and writes of tensors, as LLVM functions that kernels inline, from `cpu.ll`, `cuda.ll` and `vectors`.
 
 Taichi's own accesses reload the tensor's address every time, and do not tell a GPU that it is global memory, so that
 a float or 64-bit atomic waits for its round trip. Taichi links only bitcode, with the target's data layout. A test
@@ -10,6 +10,8 @@ holds the bitcode to the text. After a change, write it again:
 import itertools
 import subprocess
 from pathlib import Path
+
+from pliant._trace.access import vectors
 
 _X86 = "p270:32:32-p271:32:32-p272:64:64-i64:64-f80:128-n8:16:32:64-S128"
 TARGETS = {  # with their data layouts; a CPU's goes by `sys.platform`
@@ -29,7 +31,7 @@ def bitcode(target: str) -> Path:
 def text(target: str) -> str:
     source = Path(__file__).with_name("cuda.ll" if target == "cuda" else "cpu.ll")
     written = f'target datalayout = "{TARGETS[target]}"\n{source.read_text(encoding="utf-8")}'
-    return written + _bounds() if target == "cuda" else written
+    return written + (_bounds() if target == "cuda" else vectors.text())
 
 
 def _bounds() -> str:

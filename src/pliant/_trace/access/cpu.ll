@@ -1,173 +1,173 @@
 ; How kernels on a CPU reach tensors. `%value` holds what to write, and receives what was there.
 
-define internal i32* @i32_place(i64* %address, i32* %index) alwaysinline {
+define internal i32* @i32_place(i64* %address, i64* %index) alwaysinline {
   %a = load i64, i64* %address
-  %i = load i32, i32* %index
+  %i = load i64, i64* %index
   %first = inttoptr i64 %a to i32*
-  %place = getelementptr inbounds i32, i32* %first, i32 %i
+  %place = getelementptr inbounds i32, i32* %first, i64 %i
   ret i32* %place
 }
-define weak_odr void @i32_load(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_load(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %old = load i32, i32* %place
   store i32 %old, i32* %value
   ret void
 }
-define weak_odr void @i32_load_constant(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_load_constant(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %old = load i32, i32* %place, !invariant.load !{}
   store i32 %old, i32* %value
   ret void
 }
-define weak_odr void @i32_store(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_store(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %new = load i32, i32* %value
   store i32 %new, i32* %place
   ret void
 }
-define weak_odr void @i32_add(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_add(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %new = load i32, i32* %value
   %old = atomicrmw add i32* %place, i32 %new monotonic
   store i32 %old, i32* %value
   ret void
 }
-define weak_odr void @i32_min(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_min(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %new = load i32, i32* %value
   %old = atomicrmw min i32* %place, i32 %new monotonic
   store i32 %old, i32* %value
   ret void
 }
-define weak_odr void @i32_max(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_max(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %new = load i32, i32* %value
   %old = atomicrmw max i32* %place, i32 %new monotonic
   store i32 %old, i32* %value
   ret void
 }
-define weak_odr void @i32_or(i64* %address, i32* %index, i32* %value) alwaysinline {
-  %place = call i32* @i32_place(i64* %address, i32* %index)
+define weak_odr void @i32_or(i64* %address, i64* %index, i32* %value) alwaysinline {
+  %place = call i32* @i32_place(i64* %address, i64* %index)
   %new = load i32, i32* %value
   %old = atomicrmw or i32* %place, i32 %new monotonic
   store i32 %old, i32* %value
   ret void
 }
 
-define internal i64* @i64_place(i64* %address, i32* %index) alwaysinline {
+define internal i64* @i64_place(i64* %address, i64* %index) alwaysinline {
   %a = load i64, i64* %address
-  %i = load i32, i32* %index
+  %i = load i64, i64* %index
   %first = inttoptr i64 %a to i64*
-  %place = getelementptr inbounds i64, i64* %first, i32 %i
+  %place = getelementptr inbounds i64, i64* %first, i64 %i
   ret i64* %place
 }
-define weak_odr void @i64_load(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_load(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %old = load i64, i64* %place
   store i64 %old, i64* %value
   ret void
 }
-define weak_odr void @i64_load_constant(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_load_constant(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %old = load i64, i64* %place, !invariant.load !{}
   store i64 %old, i64* %value
   ret void
 }
-define weak_odr void @i64_store(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_store(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %new = load i64, i64* %value
   store i64 %new, i64* %place
   ret void
 }
-define weak_odr void @i64_add(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_add(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %new = load i64, i64* %value
   %old = atomicrmw add i64* %place, i64 %new monotonic
   store i64 %old, i64* %value
   ret void
 }
-define weak_odr void @i64_min(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_min(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %new = load i64, i64* %value
   %old = atomicrmw min i64* %place, i64 %new monotonic
   store i64 %old, i64* %value
   ret void
 }
-define weak_odr void @i64_max(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_max(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %new = load i64, i64* %value
   %old = atomicrmw max i64* %place, i64 %new monotonic
   store i64 %old, i64* %value
   ret void
 }
-define weak_odr void @i64_or(i64* %address, i32* %index, i64* %value) alwaysinline {
-  %place = call i64* @i64_place(i64* %address, i32* %index)
+define weak_odr void @i64_or(i64* %address, i64* %index, i64* %value) alwaysinline {
+  %place = call i64* @i64_place(i64* %address, i64* %index)
   %new = load i64, i64* %value
   %old = atomicrmw or i64* %place, i64 %new monotonic
   store i64 %old, i64* %value
   ret void
 }
 
-define internal float* @float_place(i64* %address, i32* %index) alwaysinline {
+define internal float* @float_place(i64* %address, i64* %index) alwaysinline {
   %a = load i64, i64* %address
-  %i = load i32, i32* %index
+  %i = load i64, i64* %index
   %first = inttoptr i64 %a to float*
-  %place = getelementptr inbounds float, float* %first, i32 %i
+  %place = getelementptr inbounds float, float* %first, i64 %i
   ret float* %place
 }
-define weak_odr void @float_load(i64* %address, i32* %index, float* %value) alwaysinline {
-  %place = call float* @float_place(i64* %address, i32* %index)
+define weak_odr void @float_load(i64* %address, i64* %index, float* %value) alwaysinline {
+  %place = call float* @float_place(i64* %address, i64* %index)
   %old = load float, float* %place
   store float %old, float* %value
   ret void
 }
-define weak_odr void @float_load_constant(i64* %address, i32* %index, float* %value) alwaysinline {
-  %place = call float* @float_place(i64* %address, i32* %index)
+define weak_odr void @float_load_constant(i64* %address, i64* %index, float* %value) alwaysinline {
+  %place = call float* @float_place(i64* %address, i64* %index)
   %old = load float, float* %place, !invariant.load !{}
   store float %old, float* %value
   ret void
 }
-define weak_odr void @float_store(i64* %address, i32* %index, float* %value) alwaysinline {
-  %place = call float* @float_place(i64* %address, i32* %index)
+define weak_odr void @float_store(i64* %address, i64* %index, float* %value) alwaysinline {
+  %place = call float* @float_place(i64* %address, i64* %index)
   %new = load float, float* %value
   store float %new, float* %place
   ret void
 }
-define weak_odr void @float_add(i64* %address, i32* %index, float* %value) alwaysinline {
-  %place = call float* @float_place(i64* %address, i32* %index)
+define weak_odr void @float_add(i64* %address, i64* %index, float* %value) alwaysinline {
+  %place = call float* @float_place(i64* %address, i64* %index)
   %new = load float, float* %value
   %old = atomicrmw fadd float* %place, float %new monotonic
   store float %old, float* %value
   ret void
 }
 
-define internal double* @double_place(i64* %address, i32* %index) alwaysinline {
+define internal double* @double_place(i64* %address, i64* %index) alwaysinline {
   %a = load i64, i64* %address
-  %i = load i32, i32* %index
+  %i = load i64, i64* %index
   %first = inttoptr i64 %a to double*
-  %place = getelementptr inbounds double, double* %first, i32 %i
+  %place = getelementptr inbounds double, double* %first, i64 %i
   ret double* %place
 }
-define weak_odr void @double_load(i64* %address, i32* %index, double* %value) alwaysinline {
-  %place = call double* @double_place(i64* %address, i32* %index)
+define weak_odr void @double_load(i64* %address, i64* %index, double* %value) alwaysinline {
+  %place = call double* @double_place(i64* %address, i64* %index)
   %old = load double, double* %place
   store double %old, double* %value
   ret void
 }
-define weak_odr void @double_load_constant(i64* %address, i32* %index, double* %value) alwaysinline {
-  %place = call double* @double_place(i64* %address, i32* %index)
+define weak_odr void @double_load_constant(i64* %address, i64* %index, double* %value) alwaysinline {
+  %place = call double* @double_place(i64* %address, i64* %index)
   %old = load double, double* %place, !invariant.load !{}
   store double %old, double* %value
   ret void
 }
-define weak_odr void @double_store(i64* %address, i32* %index, double* %value) alwaysinline {
-  %place = call double* @double_place(i64* %address, i32* %index)
+define weak_odr void @double_store(i64* %address, i64* %index, double* %value) alwaysinline {
+  %place = call double* @double_place(i64* %address, i64* %index)
   %new = load double, double* %value
   store double %new, double* %place
   ret void
 }
-define weak_odr void @double_add(i64* %address, i32* %index, double* %value) alwaysinline {
-  %place = call double* @double_place(i64* %address, i32* %index)
+define weak_odr void @double_add(i64* %address, i64* %index, double* %value) alwaysinline {
+  %place = call double* @double_place(i64* %address, i64* %index)
   %new = load double, double* %value
   %old = atomicrmw fadd double* %place, double %new monotonic
   store double %old, double* %value
