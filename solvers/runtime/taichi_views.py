@@ -16,7 +16,8 @@ from pliant._trace import program
 from pliant.solvers.runtime.device import runtime
 
 if TYPE_CHECKING:
-    Template = Ndarray = Any
+    Template = Any
+    Ndarray = Any
 else:
     Template, Ndarray = ti.template(), ti.types.ndarray()
 

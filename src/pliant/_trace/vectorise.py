@@ -35,7 +35,7 @@ def vectorise(root: Block) -> set[Value]:
 def _tidy(statement: Value, live: set[Value]) -> None:
     """Drops what is dead inside it; and `frozen`, which means nothing once adjoints are derived."""
     if statement.body is not None:
-        kept = []
+        kept: list[Value] = []
         for inner in (s for s in statement.body.statements if s in live):
             _tidy(inner, live)
             kept += inner.body.statements if inner.op == "frozen" else [inner]

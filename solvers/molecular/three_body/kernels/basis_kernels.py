@@ -32,7 +32,8 @@ def features(
     n, on_gpu = len(positions), positions.is_cuda
     energy, force = positions.new_zeros((len(sizes), size)), positions.new_zeros((n, 3, size))
     tasks = torch.arange(n + 1, device=positions.device) if on_gpu else torch.from_numpy(np.r_[0, sizes.cumsum()])
-    given = buckets.arguments(positions, cells) | vars(tables) | {"tasks": tasks.int(), "n_tasks": len(tasks) - 1}
+    given = buckets.arguments(positions, cells) | vars(tables)
+    given |= {"tasks": tasks.int(), "n_tasks": len(tasks) - 1}
     kernel(_features, positions.dtype)(energy=energy, force=force, size=size, **given)
     return energy, force
 
@@ -53,7 +54,8 @@ def adjoint(
     if n:
         count = n if on_gpu else _PARTIAL_SUMS
         tasks = torch.arange(count + 1, device=positions.device) * n // count
-        given = buckets.arguments(positions, cells) | vars(tables) | {"tasks": tasks.int(), "n_tasks": count}
+        given = buckets.arguments(positions, cells) | vars(tables)
+        given |= {"tasks": tasks.int(), "n_tasks": count}
         given |= {"coefficients": coefficients.contiguous(), "size": len(coefficients), "seeds": seeds.contiguous()}
         kernel(_adjoint, positions.dtype, bool(with_bonds))(sums=sums, bonds=bonds, **given)
     return sums.sum(dim=0), bonds[:-1]
