@@ -154,9 +154,8 @@ def transposed_impulse(contact: Contact, u: Array, coupled: Scalar) -> Array:
     return contact.normal * where(coupled, contact.traction @ u, 0.0) - unpacked(contact.damper) @ u
 
 
-def block(env: Env, contact: Contact, weight: Scalar, lever: Array) -> Array:
-    """Its part of a vertex's diagonal block, as `elements.gather_block` gives it."""
-    entries = zeros(3 + env.cloth.width)
-    entries[:6] = contact.damper * (weight * weight)
-    entries[6:] = lever @ unpacked(contact.damper) @ lever
-    return entries
+def blocks(env: Env, contact: Contact, lever: Array) -> tuple[Array, Array]:
+    """Its parts of a vertex's block, as `elements.gather_block` gives it: for a weight of 1, and for the spin."""
+    (sliding, spinning), damper = zeros(2, 3 + env.cloth.width), contact.damper
+    sliding[:6], spinning[6:] = damper, lever @ unpacked(damper) @ lever
+    return sliding, spinning

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
+from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, maximum, minimum, where, zeros
 from pliant.solvers.cloth.memory import Field
 from pliant.solvers.model.environment import Env
@@ -21,6 +21,7 @@ from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist
 
 _MOST_EACH = 256  # that one finder adds
+_TOGETHER = 4
 
 
 class Kind(IntEnum):
@@ -58,14 +59,13 @@ class Contact:
 
     def motion(self, field: Field) -> Array:
         """The part of u that vertices give."""
-        total = Variable(zeros(3))
-        for place, vertex in enumerate(self.vertex):
-            with when(vertex >= 0):
-                motion = field(vertex)
-                total.add(motion[:3] * self.weight[place])
-                if self._env.features.cables and place % 2 == 0:
-                    total.add(self.lever[place // 2] * motion[3])
-        return total.get()
+        total, first = zeros(3), maximum(self.vertex[0], self.vertex[2])  # is read for an empty place
+        for place, (vertex, weight) in enumerate(zip(self.vertex, self.weight, strict=True)):
+            motion, is_there = field(where(vertex >= 0, vertex, first)), where(vertex >= 0, 1.0, 0.0)
+            total = total + motion[:3] * (weight * is_there)
+            if self._env.features.cables and place % 2 == 0:
+                total = total + self.lever[place // 2] * (motion[3] * is_there)
+        return total
 
     def kick(self, change: Any) -> Array:
         """The link's change of velocity, from the joints'."""
@@ -80,39 +80,50 @@ def count(env: Env) -> Scalar:
     return minimum(env.plan.cloth_found[()], env.count("cloth_contacts"))
 
 
-def touches(env: Env, vertex: Scalar) -> Iterator[tuple[Contact, Scalar, Array]]:
-    """A run-time loop over a vertex's contacts, with its weight and its lever in each."""
-    work = env.cloth.work
-    first = work.first_touch[vertex]
-    for k in loop(work.touch_count[vertex]):
-        touch = work.touch[first + k]
-        index, place, lever = touch // 4, touch % 4, zeros(3)
+class Touch:
+    """A vertex's part in a contact. `number` is 4 × the contact + the vertex's place. Padding is not real."""
+
+    def __init__(self, env: Env, number: Scalar, is_real: Scalar) -> None:
+        work, index, place = env.cloth.work, number // 4, number % 4
+        self.number, self.is_real, self.contact = number, is_real, Contact(env, index)
+        self.weight, self.lever = work.weight[index, place] * where(is_real, 1.0, 0.0), zeros(3)
         if env.features.cables:
-            lever = work.lever[index, place // 2] * where(place % 2 == 0, 1.0, 0.0)
-        yield Contact(env, index), work.weight[index, place], lever
+            self.lever = work.lever[index, place // 2] * where(is_real & (place % 2 == 0), 1.0, 0.0)
 
 
-def gather_impulse(env: Env, vertex: Scalar, name: str) -> Array:
+def touches(env: Env, vertex: Scalar, shortlisted: bool = False) -> Iterator[list[Touch]]:
+    """A run-time loop over a vertex's contacts, a few at a time so that their loads overlap."""
+    work, first = env.cloth.work, env.cloth.work.first_touch[vertex]
+    numbers, counts = (work.shortlist, work.shortlist_count) if shortlisted else (work.touch, work.touch_count)
+    for start in loop(0, count := counts[vertex], _TOGETHER):
+        places = [start + k for k in range(_TOGETHER)]
+        yield [Touch(env, numbers[first + minimum(place, count - 1)], place < count) for place in places]
+
+
+def gather_impulse(env: Env, vertex: Scalar, name: str, shortlisted: bool = False) -> Array:
     """`name` is "impulse" or "trial"."""
     total = Variable(zeros(env.cloth.width))
-    for contact, weight, lever in touches(env, vertex):
-        impulse = getattr(contact, name)
-        total.add(array([*(impulse * weight), lever @ impulse][: env.cloth.width]))
+    for group in touches(env, vertex, shortlisted):
+        for touch in group:
+            impulse = getattr(touch.contact, name)
+            total.add(array([*(impulse * touch.weight), touch.lever @ impulse][: env.cloth.width]))
     return total.get()
 
 
 class Finder:
-    """Adds the contacts that one vertex, element or particle finds. `owner` is a number that no other has."""
+    """Adds contacts. No other finder of that kind of contact has the same two numbers, which fix their order."""
 
-    def __init__(self, env: Env, owner: Scalar) -> None:
-        self._env, self._owner, self._found = env, owner, Variable(0)
+    def __init__(self, env: Env, query: Scalar, candidate: Scalar = 0) -> None:
+        self._env, self._numbers, self._found = env, (query, candidate), Variable(0)
 
     def add(self, kind: Kind, vertices: list[Scalar], other: Scalar = 0, detail: Scalar = 0) -> Scalar:
         """`vertices` are the four places, with -1 for none. Returns the contact's index."""
-        env, capacity = self._env, self._env.count("cloth_contacts")
+        env, capacity, (query, candidate) = self._env, self._env.count("cloth_contacts"), self._numbers
         index = env.plan.cloth_found.update("add", (), 1)
         env.fail_if(index >= capacity, Failure.TANGLED)
-        key = self._owner * _MOST_EACH + minimum(self._found.get(), _MOST_EACH - 1)
+        key = array(
+            [query * len(Kind) + int(kind), candidate * _MOST_EACH + minimum(self._found.get(), _MOST_EACH - 1)]
+        )
         self._found.add(1)
         with when(index < capacity):
             Contact(env, index).write(kind=int(kind), vertex=array(vertices), other=other, detail=detail, key=key)
@@ -122,9 +133,11 @@ class Finder:
 def forget() -> Stage:
     def forget_all(env: Env, _: Scalar) -> None:
         env.plan.cloth_found[()] = env.plan.cloth_moving[()] = env.plan.cloth_touched[()] = 0
+        env.plan.cloth_searching[()] = 0
 
     def forget_vertex(env: Env, vertex: Scalar) -> None:
-        env.cloth.work.touch_count[vertex] = env.cloth.work.filled[vertex] = 0
+        work = env.cloth.work
+        work.touch_count[vertex] = work.shortlist_count[vertex] = work.company[vertex] = 0
 
     phases = (forget_all, 1), (forget_vertex, "vertices")
     return [Phase(run, items, differentiable=False, waits=False) for run, items in phases]
@@ -132,8 +145,12 @@ def forget() -> Stage:
 
 def index_by_vertex() -> Stage:
     """Lists each vertex's contacts, in an order that does not depend on the threads; and those that move a link."""
-    phases = (_count_touches, count), (_reserve, "vertices"), (_list_touches, count), (_sort, "vertices")
+    phases = (_count_touches, count), (_reserve, "vertices"), (_list_touches, count), (_sort, _touch_count)
     return [Phase(run, items, differentiable=False) for run, items in phases]
+
+
+def _touch_count(env: Env) -> Scalar:
+    return env.plan.cloth_touched[()]
 
 
 def _count_touches(env: Env, index: Scalar) -> None:
@@ -158,21 +175,17 @@ def _list_touches(env: Env, index: Scalar) -> None:
     work = env.cloth.work
     for place, vertex in enumerate(work.vertex[index]):
         with when(vertex >= 0):
-            work.touch[work.first_touch[vertex] + work.filled.update("add", vertex, 1)] = 4 * index + place
+            work.shortlist[work.first_touch[vertex] + work.shortlist_count.update("add", vertex, 1)] = 4 * index + place
 
 
-def _sort(env: Env, vertex: Scalar) -> None:
-    """By insertion. One thread alone lists them in order."""
-    if not env.cloth.is_shared:
-        return
-    work = env.cloth.work
-    first = work.first_touch[vertex]
-    for k in loop(1, work.touch_count[vertex]):
-        touch, place = work.touch[first + k], Variable(first + k)
-        key = work.key[touch // 4]
-        for _ in repeat(k):
-            earlier = work.touch[maximum(place.get() - 1, first)]
-            stop_if(work.key[earlier // 4] <= key)
-            work.touch[place.get()] = earlier
-            place.add(-1)
-        work.touch[place.get()] = touch
+def _sort(env: Env, item: Scalar) -> None:
+    """Each touch counts those of its vertex that come before it."""
+    work, rank = env.cloth.work, Variable(0)
+    number = work.shortlist[item]
+    vertex, (major, minor) = work.vertex[number // 4, number % 4], work.key[number // 4]
+    for group in touches(env, vertex, shortlisted=True):
+        for touch in group:
+            other_major, other_minor = touch.contact.key
+            is_less = (other_minor < minor) | ((other_minor == minor) & (touch.number < number))
+            rank.add(where(touch.is_real & ((other_major < major) | ((other_major == major) & is_less)), 1, 0))
+    work.touch[work.first_touch[vertex] + rank.get()] = number

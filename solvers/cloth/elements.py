@@ -1,13 +1,13 @@
 """The impulses of elements, linear in the vertices' motion. Each is left at a corner, and vertices gather them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from pliant._trace import Array, Scalar, Variable, loop, when
-from pliant._trace.maths import IDENTITY, array, exp, floor, log, zeros
+from pliant._trace import Array, Scalar, Table, Variable, when
+from pliant._trace.maths import IDENTITY, array, exp, floor, log, where, zeros
 from pliant.solvers.cloth import sheets
-from pliant.solvers.cloth.memory import Field, Piece, packed
+from pliant.solvers.cloth.memory import Field, Piece, in_groups, packed
 from pliant.solvers.cloth.rods import Segment
 from pliant.solvers.cloth.sheets import Triangle
 from pliant.solvers.model.environment import Env
@@ -26,10 +26,7 @@ def store_impulses(env: Env, index: Scalar, field: Field, loaded: bool) -> None:
 
 
 def gather_impulse(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array:
-    total = Variable(zeros(env.cloth.width))
-    for corner in _corners_at(env, vertex):
-        total.add(env.cloth.work.corner_impulse[corner])
-    impulse = total.get()
+    impulse = _gather(env, vertex, env.cloth.work.corner_impulse, env.cloth.width)
     if env.features.sheets:
         impulse[:3] += sheets.bending_force(env, vertex, field, loaded) * env.substep()
     return impulse
@@ -49,10 +46,7 @@ def store_blocks(env: Env, index: Scalar) -> None:
 
 
 def gather_block(env: Env, vertex: Scalar) -> Array:
-    total = Variable(zeros(3 + env.cloth.width))
-    for corner in _corners_at(env, vertex):
-        total.add(env.cloth.work.corner_block[corner])
-    block = total.get()
+    block = _gather(env, vertex, env.cloth.work.corner_block, 3 + env.cloth.width)
     if env.features.sheets:
         block[:6] += packed(IDENTITY) * (sheets.bending_damper(env, vertex) * env.substep())
     return block
@@ -62,12 +56,12 @@ def loosen(env: Env, index: Scalar) -> None:
     env.cloth.work.bracing[index] = 0.0
 
 
-def brace(env: Env, index: Scalar) -> None:
+def brace(env: Env, index: Scalar) -> Scalar:
     """Where a load comes suddenly, as when a rope snaps taut or paper buckles, the last substep's tension is too low to
     hold an edge, which would spin. Such an edge takes the tension of the present solution in its place.
-    That is rounded to a power of e, so that it has no gradient.
+    That is rounded to a power of e, so that it has no gradient. Returns whether any edge did.
     """
-    cloth = env.cloth
+    cloth, is_braced = env.cloth, Variable(False)
 
     def check(element: Triangle | Segment) -> None:
         motions = _motions(element, cloth.work.solution.__getitem__)
@@ -78,8 +72,10 @@ def brace(env: Env, index: Scalar) -> None:
                 env.plan.cloth_unsettled[()] = 1
             with when((turning @ turning > _MOST_TURNING**2) & (abs(tension) > 2 * cloth.work.bracing[index, k])):
                 cloth.work.bracing[index, k] = exp(floor(log(abs(tension)) + 0.7))
+                is_braced.set(True)
 
     _with_element(env, index, check)
+    return is_braced.get()
 
 
 def advance(env: Env, index: Scalar) -> None:
@@ -111,6 +107,8 @@ def _corners(env: Env, index: Scalar) -> list[Scalar]:
     return [index + k * env.count("elements") for k in range(3)]
 
 
-def _corners_at(env: Env, vertex: Scalar) -> Iterator[Scalar]:
-    for k in loop(env.cloth.mesh.corner_count[vertex]):
-        yield env.cloth.mesh.corner_at[vertex, k]
+def _gather(env: Env, vertex: Scalar, by_corner: Table, width: int) -> Array:
+    mesh, total = env.cloth.mesh, Variable(zeros(width))
+    for k in in_groups(count := mesh.corner_count[vertex]):
+        total.add(by_corner[mesh.corner_at[vertex, k]] * where(k < count, 1.0, 0.0))
+    return total.get()

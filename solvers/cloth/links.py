@@ -8,11 +8,12 @@ from pliant._trace.maths import to_long, to_real, where
 from pliant.solvers.cloth.contacts import Contact
 from pliant.solvers.cloth.memory import Piece, unpacked
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.phases import Phase, Stage
+from pliant.solvers.model.phases import Phase, Stage, WarpPhase
 from pliant.solvers.model.tables import LINK_SUMS
 from pliant.solvers.rigid import islands, mobility, spatial
 from pliant.solvers.rigid.dynamics import moved_links
 from pliant.solvers.rigid.joint_forces import System
+from pliant.solvers.runtime.warp import Warp
 
 _IMPULSE_UNIT, _INERTIA_UNIT = 2.0**-28, 2.0**-22  # of fixed-point sums, in a vertex's mass
 
@@ -89,25 +90,32 @@ def follow(change: Callable[[Env], Any]) -> Stage:
     return [
         Phase(store_step, "dofs"),
         factor,
-        each_moving(_give_way),
+        GIVE_WAY,
         Phase(mobility.invert, touched_dofs, waits=False),
     ]
 
 
-def respond() -> Stage:
-    """The joints give way to the wrenches in the sums, by H⁻¹ Jᵀ wrench, and the contacts' `trial` follows."""
-
-    def store_pull(env: Env, dof: Scalar) -> None:
-        env.scratch.cloth_pull[dof] = on_joint(env, dof)
-
-    def move(env: Env, dof: Scalar) -> None:
-        mobility.move(env, dof, env.scratch.cloth_pull)
-
-    return [Phase(store_pull, touched_dofs), Phase(move, touched_dofs), clear(6, waits=False), each_moving(_give_way)]
+def _respond(env: Env, warp: Warp) -> None:
+    """The joints give way to the wrenches in the sums, by H⁻¹ Jᵀ wrench. It leaves the sums clear."""
+    scratch, sums = env.scratch, env.cloth.sums
+    with when(moving_count(env) > 0):
+        for link in warp.each(0, env.count("links")):
+            scratch.cloth_trial_wrench[link] = wrench(env, link)
+            for k in range(6):
+                sums[link, k] = 0
+        warp.sync()
+        for dof in warp.each(0, env.count("dofs")):
+            scratch.cloth_pull[dof] = on_joint(env, dof, lambda _, link: scratch.cloth_trial_wrench[link])
+        warp.sync()
+        for dof in warp.each(0, env.count("dofs")):
+            mobility.move(env, dof, scratch.cloth_pull)
 
 
 def _give_way(env: Env, contact: Contact) -> None:
     contact.write(trial=contact.trial + unpacked(contact.damper) @ contact.kick(env.scratch.trial_change))
+
+
+RESPOND, GIVE_WAY = WarpPhase(_respond), each_moving(_give_way)
 
 
 def _store_inertia(env: Env, entry: Scalar) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
 from pliant._trace.maths import array, where
 from pliant.materials.cloth import Fabric, Rod, Thin
-from pliant.solvers.model.cloth_tables import Planes, cloth_layouts
+from pliant.solvers.model.cloth_tables import GROUP, Tiled, cloth_layouts
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.tables import LINK_SUMS
 
@@ -21,12 +21,12 @@ _UPPER = np.triu_indices(3)
 class _Arrays:
     """Each array of some layouts is an attribute."""
 
-    def __init__(self, env: Env, *parts: tuple[Planes, Memory]) -> None:
+    def __init__(self, env: Env, *parts: tuple[Tiled, Memory]) -> None:
         self._env, self._parts = env, parts
 
     def __getattr__(self, name: str) -> Table:
-        planes, memory = next(part for part in self._parts if name in part[0].shapes)
-        return planes.table(name, memory, self._env.constants)
+        layout, memory = next(part for part in self._parts if name in part[0].shapes)
+        return layout.table(name, memory, self._env.constants)
 
 
 class Cloth:
@@ -43,7 +43,7 @@ class Cloth:
         integers, reals = (constants.array(f"cloth_{name}").memory for name in ("integers", "reals"))
         self.mesh = _Arrays(env, (layouts.integers, integers), (layouts.reals, reals))
         self.work = _Arrays(env, (layouts.values, values), (layouts.notes, notes))
-        self.sums, self.is_shared = Table(sums, (0, LINK_SUMS)), notes.atomic
+        self.sums = Table(sums, (0, LINK_SUMS))
         self.width = 3 + env.features.cables
 
 
@@ -104,6 +104,17 @@ def masses(env: Env, vertex: Scalar) -> Array:
     return array([mass, mass, mass, mass / 2][: env.cloth.width])
 
 
+def inertia(env: Env, vertex: Scalar) -> Array:
+    """The masses, with the air's drag in a substep."""
+    return masses(env, vertex) * (1 + env.substep() * Piece(env, vertex).fabric.drag)
+
+
+def in_groups(count: Scalar) -> Iterator[Scalar]:
+    """A run-time loop, up to the next multiple of `GROUP`. A group's loads overlap, where single ones would queue."""
+    for first in loop(0, count, GROUP):
+        yield from (first + k for k in range(GROUP))
+
+
 def neighbours(env: Env, vertex: Scalar) -> Iterator[Scalar]:
     """A run-time loop over the other end of each edge."""
     mesh = env.cloth.mesh
@@ -120,3 +131,8 @@ def unpacked(entries: Array) -> Array:
     full = np.zeros((3, 3), object)
     full[_UPPER] = full.T[_UPPER] = entries[:6]
     return full
+
+
+def times(block: Array, motion: Array) -> Array:
+    """A block is a packed matrix, and then any spin's entry."""
+    return array([*(unpacked(block) @ motion[:3]), *(block[6:] * motion[3:])])

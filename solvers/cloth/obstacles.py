@@ -1,13 +1,17 @@
 """Finds where a vertex is pinned, and where it or its edges may meet a shape within a substep."""
 
+from collections.abc import Iterator
+
 from pliant._trace import Array, Scalar, Variable, loop, repeat, when
 from pliant._trace.maths import array, clamp, maximum, norm, where, zeros
-from pliant.solvers.cloth import tree
+from pliant.solvers.cloth import pairs, tree
 from pliant.solvers.cloth.contact_law import DEEPEST, softness
 from pliant.solvers.cloth.contacts import Contact, Finder, Kind
 from pliant.solvers.cloth.memory import Piece, neighbours
 from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Phase, Stage, only_if
 from pliant.solvers.model.records import Form, Surface
 from pliant.solvers.rigid.kinematics import chain_dof
 
@@ -16,28 +20,42 @@ _HALVINGS = 14
 _FLAT = 1e-3  # [rad] by which a surface must turn under an edge, for more than its ends to touch
 
 
-def find_for_vertex(env: Env, vertex: Scalar, finder: Finder) -> None:
-    cloth, piece = env.cloth, Piece(env, vertex)
-    x, v, pin = cloth.before.x[vertex], cloth.before.motion[vertex][:3], cloth.mesh.pin[vertex]
-    if Surface.PIN in env.features.surfaces:
-        _find_pins(env, vertex, pin, finder)
-    margin = tree.MARGIN * piece.record.spacing
-    reach = piece.radius + margin + piece.record.longest_edge + 2 * env.substep() * norm(v)
+def search(features: Features) -> Stage:
+    pinning = only_if(Surface.PIN in features.surfaces, Phase(_find_pins, "vertices"))
+    return [*pinning, pairs.search("vertices", _candidates, _meet)]
+
+
+def _candidates(env: Env, vertex: Scalar) -> Iterator[Scalar]:
+    piece, x, v = Piece(env, vertex), env.cloth.before.x[vertex], env.cloth.before.motion[vertex][:3]
+    reach = _near(env, piece, v) + piece.record.longest_edge
     for index in loop(env.count("shapes")):
         shape = PlacedShape(env, index)
         with when((shape.record.surface <= Surface.STICKY) & shape.may_touch(x - reach, x + reach)):
-            near = piece.radius + margin + 2 * env.substep() * norm(v - shape.velocity(x))
-            for probe, distance, normal in shape.walls(x):
-                with when((distance < near) & _feels(env, vertex, shape, distance)):
-                    finder.add(Kind.SHAPE, [vertex, -1, -1, -1], index, probe)
-                if env.features.forms - {Form.PLANE}:
-                    is_close = (distance < near + piece.record.longest_edge) & (probe == 0)
-                    with when(is_close & (shape.record.form != Form.PLANE)):
-                        _find_edges(env, vertex, finder, index, normal, near)
+            yield index
 
 
-def _find_pins(env: Env, vertex: Scalar, pin: Scalar, finder: Finder) -> None:
-    mesh, noted = env.cloth.mesh, env.cloth.work.pin_contact
+def _near(env: Env, piece: Piece, velocity: Array) -> Scalar:
+    return piece.radius + tree.MARGIN * piece.record.spacing + 2 * env.substep() * norm(velocity)
+
+
+def _meet(env: Env, vertex: Scalar, index: Scalar) -> None:
+    piece, x, shape = Piece(env, vertex), env.cloth.before.x[vertex], PlacedShape(env, index)
+    near, finder = (
+        _near(env, piece, env.cloth.before.motion[vertex][:3] - shape.velocity(x)),
+        Finder(env, vertex, index),
+    )
+    for probe, distance, normal in shape.walls(x):
+        with when((distance < near) & _feels(env, vertex, shape, distance)):
+            finder.add(Kind.SHAPE, [vertex, -1, -1, -1], index, probe)
+        if env.features.forms - {Form.PLANE}:
+            is_close = (distance < near + piece.record.longest_edge) & (probe == 0)
+            with when(is_close & (shape.record.form != Form.PLANE)):
+                _find_edges(env, vertex, finder, index, normal, near)
+
+
+def _find_pins(env: Env, vertex: Scalar) -> None:
+    mesh, noted, finder = env.cloth.mesh, env.cloth.work.pin_contact, Finder(env, vertex)
+    pin = mesh.pin[vertex]
     noted[vertex] = -1
     with when(pin >= 0):
         noted[vertex, 0] = finder.add(Kind.PIN, [vertex, -1, -1, -1], pin)

@@ -16,19 +16,16 @@ _CLOSEST = 0.2  # of a particle's radius: its centre is never let nearer to the 
 
 
 def find_contacts(env: Env, body: SoftBody, slot: Scalar) -> None:
-    work, particle, finder = (
-        env.cloth.work,
-        body.before(slot),
-        Finder(env, env.count("vertices") + env.count("elements") + slot),
-    )
-    count = Variable(0)
+    work, particle, finder, count = env.cloth.work, body.before(slot), Finder(env, slot), Variable(0)
 
     def add(places: list[Scalar]) -> None:
         with when(count.get() < PARTICLE_CONTACTS):
             work.particle_contact[slot, count.get()] = finder.add(Kind.PARTICLE, [-1, *places], slot, body.index)
             count.add(1)
 
-    proximity.near_point(env, particle.x[()], particle.v[()], body.radius, tree.MARGIN * body.radius, -1, add)
+    ball = proximity.Ball(env, particle.x[()], particle.v[()], body.radius, tree.MARGIN * body.radius)
+    for element in ball.candidates():
+        ball.meet(element, add)
     work.particle_count[slot] = count.get()
 
 

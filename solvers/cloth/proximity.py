@@ -5,16 +5,18 @@ edges of one triangle do not catch what slides over the next.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, cross, every, maximum, minimum, norm, some, unit, where
-from pliant.solvers.cloth import tree
+from pliant.solvers.cloth import pairs, tree
 from pliant.solvers.cloth.contacts import Finder, Kind
 from pliant.solvers.cloth.memory import Piece, neighbours
 from pliant.solvers.model.environment import Env
+from pliant.solvers.model.phases import Loop
 
 SEAM = 1e-4  # of a triangle, by which it overlaps the next
 PRESSED = 0.8  # of the distance at which two middles touch
@@ -41,26 +43,39 @@ def _pairs(first: Array, second: Array) -> tuple[tuple[Array, Array], ...]:
     return (first, first), (first, second), (second, second)
 
 
-def near_point(
-    env: Env, x: Array, v: Array, radius: Scalar, margin: Scalar, own: Scalar, add: Callable[[list[Scalar]], None]
-) -> None:
-    """Calls `add` with the last three places of each contact of a ball. `own` is its vertex, or -1."""
-    cloth, h = env.cloth, env.substep()
-    ends = x, x + v * h
-    for element in tree.elements_in(env, array([minimum(*ends) - (radius + margin), maximum(*ends) + radius + margin])):
-        corners = cloth.mesh.corner[element]
-        with when(every(corner != own for corner in corners)):
-            points = [cloth.before.x[corner] for corner in corners]
-            travel = (v - sum(cloth.before.motion[corner][:3] for corner in corners) * (1 / 3)) * h
-            touching = radius + Piece(env, corners[0]).radius
-            reach = touching + margin + norm(travel)
-            if env.features.sheets:
-                with when((corners[1] != corners[2]) & _faces(x, points, travel, touching, reach)):
-                    add([corners[2], corners[0], corners[1]])
-            for k in loop(3):
-                for places, apart, is_sharp in _rim(env, element, k, x, reach):
-                    with when(~_is_shielded(env, own, apart, is_sharp & (apart @ apart > touching * touching))):
-                        add(places)
+@dataclass(frozen=True)
+class Ball:
+    """A particle, or the vertex `own`."""
+
+    env: Env
+    x: Array
+    v: Array
+    radius: Scalar
+    margin: Scalar
+    own: Scalar = -1
+
+    def candidates(self) -> Iterator[Scalar]:
+        """A run-time loop over the elements that it may reach."""
+        env, reach = self.env, self.radius + self.margin
+        ends = self.x, self.x + self.v * env.substep()
+        for element in tree.elements_in(env, array([minimum(*ends) - reach, maximum(*ends) + reach])):
+            with when(every(corner != self.own for corner in env.cloth.mesh.corner[element])):
+                yield element
+
+    def meet(self, element: Scalar, add: Callable[[list[Scalar]], None]) -> None:
+        """Calls `add` with the last three places of each contact."""
+        env, x, before, corners = self.env, self.x, self.env.cloth.before, self.env.cloth.mesh.corner[element]
+        travel = (self.v - sum(before.motion[corner][:3] for corner in corners) * (1 / 3)) * env.substep()
+        touching = self.radius + Piece(env, corners[0]).radius
+        reach = touching + self.margin + norm(travel)
+        if env.features.sheets:
+            points = [before.x[corner] for corner in corners]
+            with when((corners[1] != corners[2]) & _faces(x, points, travel, touching, reach)):
+                add([corners[2], corners[0], corners[1]])
+        for k in loop(3):
+            for places, apart, is_sharp in _rim(env, element, k, x, reach):
+                with when(~_is_shielded(env, self.own, apart, is_sharp & (apart @ apart > touching * touching))):
+                    add(places)
 
 
 def _faces(x: Array, points: list[Array], travel: Array, touching: Scalar, reach: Scalar) -> Scalar:
@@ -114,23 +129,32 @@ def _is_shielded(env: Env, vertex: Scalar, apart: Array, may_be: Scalar) -> Scal
     return is_shielded.get()
 
 
-def find_for_vertex(env: Env, vertex: Scalar, finder: Finder) -> None:
-    """Also notes its `Company`."""
-    before, piece, company = env.cloth.before, Piece(env, vertex), Variable(int(Company.NONE))
-    x, v = before.x[vertex], before.motion[vertex][:3]
+def search() -> Loop:
+    """For vertices. Also notes the `Company` of each."""
+    return pairs.search("vertices", lambda env, vertex: _ball(env, vertex).candidates(), _meet)
+
+
+def _ball(env: Env, vertex: Scalar) -> Ball:
+    before, piece = env.cloth.before, Piece(env, vertex)
+    return Ball(
+        env, before.x[vertex], before.motion[vertex][:3], piece.radius, tree.MARGIN * piece.record.spacing, vertex
+    )
+
+
+def _meet(env: Env, vertex: Scalar, element: Scalar) -> None:
+    before, ball, finder = env.cloth.before, _ball(env, vertex), Finder(env, vertex, element)
 
     def add(places: list[Scalar]) -> None:
         finder.add(Kind.POINT, [vertex, *places])
         base = places[1]
-        origin, touching = before.x[base], piece.radius + Piece(env, base).radius
+        origin, touching = before.x[base], ball.radius + Piece(env, base).radius
         first, second = (origin - before.x[where(other >= 0, other, base)] for other in places[::2])
-        s, t = nearest(x - origin, first, second)
-        is_pressed = norm(x - origin + first * s + second * t) < PRESSED * touching
-        is_restless = norm(v - before.motion[base][:3]) * env.substep() > _RESTLESS * touching
-        company.set(maximum(company.get(), where(is_pressed | is_restless, int(Company.BUSY), int(Company.CALM))))
+        s, t = nearest(ball.x - origin, first, second)
+        is_pressed = norm(ball.x - origin + first * s + second * t) < PRESSED * touching
+        is_restless = norm(ball.v - before.motion[base][:3]) * env.substep() > _RESTLESS * touching
+        is_busy = Variable(is_pressed | is_restless)
         for other in neighbours(env, vertex):
-            with when(some(other == place for place in places)):
-                company.set(int(Company.BUSY))
+            is_busy.set(is_busy.get() | some(other == place for place in places))
+        env.cloth.work.company.update("max", vertex, where(is_busy.get(), int(Company.BUSY), int(Company.CALM)))
 
-    near_point(env, x, v, piece.radius, tree.MARGIN * piece.record.spacing, vertex, add)
-    env.cloth.work.company[vertex] = company.get()
+    ball.meet(element, add)

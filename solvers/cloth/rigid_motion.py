@@ -7,34 +7,25 @@ does not resist it, so a 6 × 6 system of the piece's inertia and its outside co
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, when
-from pliant._trace.maths import IDENTITY, array, cross_matrix, maximum, minimum, norm, unit, where, zeros
-from pliant.solvers.cloth.contacts import Contact, Kind
-from pliant.solvers.cloth.memory import Piece, unpacked
+from pliant._trace.maths import IDENTITY, array, cross_matrix, minimum, norm, unit, where, zeros
+from pliant.solvers.cloth.memory import Piece, in_groups, unpacked
 from pliant.solvers.linalg import cholesky
 from pliant.solvers.model.cloth_tables import RIGID_SUMS
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Phase, Stage
 
-_SHARES = 32  # in which a piece's vertices are summed, side by side
+_SHARES = 256  # in which a piece's vertices are summed, side by side
 _CONDITION = 50  # times the rounding of the largest entry, which is added to the diagonal
 _LOWER = np.tril_indices(6)
-
-
-def is_outside(env: Env, contact: Contact) -> Scalar:
-    """Whether a contact joins its piece to something else."""
-    first, _, second, _ = (env.cloth.mesh.piece[maximum(vertex, 0)] for vertex in contact.vertex)
-    return ((contact.kind != Kind.POINT) & (contact.kind != Kind.EDGES)) | (first != second)
 
 
 def phases(negligible: float | None) -> Stage:
     """From `work.remainder` and `work.resistance`. A speed over `negligible` [m/s] asks for another round."""
 
     def solve(env: Env, index: Scalar) -> None:
-        piece, sums, total = env.record("pieces", index), env.cloth.work.rigid_sums, Variable(zeros(RIGID_SUMS))
-        for vertex in loop(piece.first, minimum(piece.first + _SHARES, piece.last + 1)):
-            total.add(sums[vertex])
-        matrix, twist = zeros(6, 6), total.get()[:6]
-        matrix[_LOWER] = total.get()[6:]
+        piece, sums = env.record("pieces", index), env.cloth.work.rigid_sums
+        matrix, twist = zeros(6, 6), sums[piece.first][:6]
+        matrix[_LOWER] = sums[piece.first][6:]
         turning = np.trace(matrix[3:, 3:]) / np.trace(matrix[:3, :3])  # [m²]
         floor = np.trace(matrix[:3, :3]) * (_CONDITION * env.features.epsilon)
         matrix[np.diag_indices(6)] += array([1.0, 1.0, 1.0, turning, turning, turning]) * floor
@@ -47,6 +38,7 @@ def phases(negligible: float | None) -> Stage:
 
     return [
         Phase(_sum_share, lambda env: env.count("pieces") * _SHARES * env.plan.cloth_goes_on[()]),
+        Phase(_sum_shares, lambda env: env.count("pieces") * RIGID_SUMS * env.plan.cloth_goes_on[()]),
         Phase(solve, lambda env: env.count("pieces") * env.plan.cloth_goes_on[()]),
     ]
 
@@ -66,6 +58,13 @@ def _sum_share(env: Env, item: Scalar) -> None:
         total.add(array([*(work.remainder[vertex] @ basis), *(basis.T @ resistance @ basis)[_LOWER]]))
     with when(first <= piece.last):
         work.rigid_sums[first] = total.get()
+
+
+def _sum_shares(env: Env, item: Scalar) -> None:
+    piece, sums, total = env.record("pieces", item // RIGID_SUMS), env.cloth.work.rigid_sums, Variable(0.0)
+    for share in in_groups(count := minimum(piece.last + 1 - piece.first, _SHARES)):
+        total.add(sums[piece.first + minimum(share, count - 1), item % RIGID_SUMS] * where(share < count, 1.0, 0.0))
+    sums[piece.first, item % RIGID_SUMS] = total.get()
 
 
 def _basis(env: Env, vertex: Scalar) -> Array:

@@ -8,9 +8,9 @@ curvature comes from its three hinges (Grinspun et al. 2006), so the energy ½ D
 Cloth that is curved at rest has the further energy −D Σ crease × 2 sin(θ / 2), which balances that in its rest shape.
 """
 
-from pliant._trace import Array, Scalar, Variable, loop
+from pliant._trace import Array, Scalar, Variable
 from pliant._trace.maths import array, cross, maximum, norm, unit, zeros
-from pliant.solvers.cloth.memory import Field, Piece
+from pliant.solvers.cloth.memory import Field, Piece, in_groups
 from pliant.solvers.cloth.stretch import Edge
 from pliant.solvers.model.environment import Env
 
@@ -66,7 +66,7 @@ def bending_force(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array
     """−D B x [N]. Each row of B sums to zero, so it acts on differences, which float32 holds far better."""
     mesh, x, piece, total = env.cloth.mesh, env.cloth.before.x, Piece(env, vertex), Variable(zeros(3))
     own_place, own_velocity, lead = x[vertex], field(vertex)[:3], piece.lead
-    for k in loop(mesh.bending_count[vertex]):
+    for k in in_groups(mesh.bending_count[vertex]):
         other = mesh.bending_vertex[vertex, k]
         apart = (field(other)[:3] - own_velocity) * lead + (x[other] - own_place if loaded else 0.0)
         total.add(apart * mesh.bending_weight[vertex, k])
@@ -75,7 +75,5 @@ def bending_force(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array
 
 def bending_damper(env: Env, vertex: Scalar) -> Scalar:
     """How that force falls with the vertex's own velocity [N·s/m]."""
-    mesh, piece, total = env.cloth.mesh, Piece(env, vertex), Variable(0.0)
-    for k in loop(mesh.bending_count[vertex]):
-        total.add(-mesh.bending_weight[vertex, k])
-    return total.get() * piece.fabric.bending_stiffness * piece.lead
+    piece = Piece(env, vertex)
+    return env.cloth.mesh.bending_own[vertex] * piece.fabric.bending_stiffness * piece.lead

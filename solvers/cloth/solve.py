@@ -14,9 +14,9 @@ from collections.abc import Callable
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, clamp, constant, maximum, where
 from pliant.solvers.cloth import conjugate_gradients as solver
-from pliant.solvers.cloth import contact_law, contacts, elements, links
+from pliant.solvers.cloth import contact_law, contacts, elements, links, preconditioner
 from pliant.solvers.cloth.contacts import Contact, Kind
-from pliant.solvers.cloth.memory import Field, masses
+from pliant.solvers.cloth.memory import Field, inertia, masses
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Loop, Phase, Solve, Stage, only_if
@@ -51,7 +51,8 @@ def _search(features: Features) -> Stage:
         env.cloth.work.solution[vertex] = env.cloth.before.motion[vertex]
 
     def push_elements(env: Env, element: Scalar) -> None:
-        elements.brace(env, element)
+        with when(elements.brace(env, element) | (env.round == 0)):
+            elements.store_blocks(env, element)
         elements.store_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
 
     def target(env: Env) -> Scalar:
@@ -63,8 +64,9 @@ def _search(features: Features) -> Stage:
     opening = [
         Phase(contact_law.linearise, contacts.count),
         Phase(push_elements, "elements", waits=False),
+        Phase(_forget_coupled, waits=False),
         *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
-        *solver.precondition(_SOLUTION, tolerance),
+        *preconditioner.phases(tolerance),
         *solver.start(lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")),
     ]
     return [
@@ -93,7 +95,7 @@ def _adjoint(features: Features) -> Stage:
     def residual(env: Env, vertex: Scalar) -> Array:
         field = y.vertices(env).__getitem__
         pushes = elements.gather_impulse(env, vertex, field, False) + contacts.gather_impulse(env, vertex, "trial")
-        return env.cloth.work.solution.adjoint[vertex] + pushes - solver.inertia(env, vertex) * field(vertex)
+        return env.cloth.work.solution.adjoint[vertex] + pushes - inertia(env, vertex) * field(vertex)
 
     def target(env: Env) -> Scalar:
         return env.scratch.cloth_first_size[()] * (1e-18 if features.double else 1e-8)
@@ -111,7 +113,8 @@ def _adjoint(features: Features) -> Stage:
         *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_joints_search(features)),
         Phase(contact_law.linearise_exactly, contacts.count),
         links.clear(waits=False),
-        *solver.precondition(_SOLUTION, 0.0),
+        Phase(_forget_coupled, waits=False),
+        *preconditioner.phases(0.0),
         *_rounds(features, opening, y, target),
         Phase(clear_vertex, "vertices"),
         *only_if(movable, Phase(joints.clear_gradient, "dofs", waits=False)),
@@ -141,6 +144,10 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]
     return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]
+
+
+def _forget_coupled(env: Env, _: Scalar) -> None:
+    env.plan.cloth_coupled[()] = 0
 
 
 def _joints_search(features: Features) -> Stage:
@@ -191,7 +198,7 @@ def _residual(env: Env, vertex: Scalar, field: Field, impulse: str) -> Array:
     gravity = array([*(env.world.gravity * env.substep()), 0.0][: env.cloth.width])
     pushes = elements.gather_impulse(env, vertex, field, loaded=True) + contacts.gather_impulse(env, vertex, impulse)
     mass, motion = masses(env, vertex), field(vertex)
-    dragged = (solver.inertia(env, vertex) - mass) * motion
+    dragged = (inertia(env, vertex) - mass) * motion
     return mass * (env.cloth.before.motion[vertex] - motion + gravity) - dragged + pushes
 
 

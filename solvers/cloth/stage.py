@@ -14,7 +14,7 @@ from pliant.solvers.cloth import (
     solve,
     tree,
 )
-from pliant.solvers.cloth.contacts import Contact, Finder, Kind
+from pliant.solvers.cloth.contacts import Contact, Kind
 from pliant.solvers.cloth.memory import Piece
 from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
@@ -25,12 +25,11 @@ from pliant.solvers.model.records import Failure, Surface
 
 def search(features: Features) -> Stage:
     """Follows the placing of the shapes."""
+    on_shapes = only_if(bool(features.forms), *obstacles.search(features))
     return only_if(
         features.cloth,
         *contacts.forget(),
-        Solve(search=tree.phases(), relation=()),
-        Phase(_find_contacts, "vertices", differentiable=False),
-        Phase(edge_pairs.find, "elements", differentiable=False),
+        Solve(search=[*tree.phases(), *on_shapes, proximity.search(), *edge_pairs.search()], relation=()),
         *only_if(features.soft, ParticlePhase(particles.find_contacts, differentiable=False)),
         *contacts.index_by_vertex(),
         Phase(contact_points.describe, contacts.count, waits=False),
@@ -45,13 +44,6 @@ def solving(features: Features) -> Stage:
 def advance(features: Features) -> Stage:
     feeling = only_if(features.touch, Phase(_press_pads, contacts.count))
     return only_if(features.cloth, *feeling, Phase(elements.advance, "elements"), Phase(_advance_vertex, "vertices"))
-
-
-def _find_contacts(env: Env, vertex: Scalar) -> None:
-    finder = Finder(env, vertex)
-    if env.features.forms:
-        obstacles.find_for_vertex(env, vertex, finder)
-    proximity.find_for_vertex(env, vertex, finder)
 
 
 def _press_pads(env: Env, index: Scalar) -> None:

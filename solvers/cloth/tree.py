@@ -6,7 +6,7 @@ Its shape comes from the rest state and never changes, so a search always meets 
 from collections.abc import Iterator
 
 from pliant._trace import Array, Scalar, Variable, repeat, stop_if, when
-from pliant._trace.maths import array, every, largest, less, maximum, minimum, smallest, where
+from pliant._trace.maths import array, every, largest, less, smallest, to_long, where
 from pliant.solvers.cloth.memory import Piece
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Loop, Phase, Stage
@@ -21,9 +21,8 @@ def phases() -> Stage:
         return env.count("tree_leaves") >> (2 * env.round + 2)
 
     def fit(env: Env, item: Scalar) -> None:
-        node, box = level_size(env) // 3 + item, env.cloth.work.box
-        children = [box[4 * node + k] for k in range(1, 5)]
-        box[node] = array([smallest(child[0] for child in children), largest(child[1] for child in children)])
+        children = env.cloth.work.box[node := level_size(env) // 3 + item]
+        _store(env, node, array([smallest(children[:, 0]), largest(children[:, 1])]))
 
     upward = Loop([Phase(fit, level_size)], _MAX_DEPTH, done=lambda env: env.round + 2 >= env.count("tree_depth"))
     return [Phase(_fit_leaf, "tree_leaves", differentiable=False, waits=False), upward]
@@ -37,30 +36,42 @@ def swept(env: Env, vertices: list[Scalar], reach: Scalar) -> Array:
 
 
 def elements_in(env: Env, box: Array) -> Iterator[Scalar]:
-    """A run-time loop. Lanes walk to their next leaf apart, and then do the work on it together."""
-    first_leaf, node, count = env.count("tree_leaves") // 3, Variable(1), env.count("tree_nodes")
-    for _ in repeat(count):
+    """A run-time loop. Lanes walk to their next leaf apart, and then do the work on it together.
+
+    `waiting` has four bits for the `node`, and four more for each above it: the children that are yet to be visited.
+    """
+    inner, limit = env.count("tree_nodes"), 8 * env.count("tree_leaves")
+    node, waiting = Variable(-1), Variable(to_long(env.count("tree_depth") > 0) * 8)  # the root is child 4 of node -1
+    for _ in repeat(limit):
         found = Variable(-1)
-        for _ in repeat(count):
-            here = node.get()
-            stop_if((here == 0) | (found.get() >= 0))
-            lower, upper = env.cloth.work.box[here]
-            meets = every([*less(lower, box[1]), *less(box[0], upper)])
-            found.set(where(meets & (here >= first_leaf), env.cloth.mesh.leaf[maximum(here - first_leaf, 0)], -1))
-            node.set(4 * here + 1)
-            with when(~meets | (here >= first_leaf)):
-                node.set(here)
-                for _ in repeat(_MAX_DEPTH):
-                    stop_if((node.get() % 4 != 0) | (node.get() == 0))
-                    node.set((node.get() - 1) // 4)
-                node.add(minimum(node.get(), 1))
+        for _ in repeat(limit):
+            stop_if((waiting.get() == 0) | (found.get() >= 0))
+            for _ in repeat(_MAX_DEPTH):
+                stop_if(waiting.get() & 15 != 0)
+                node.set((node.get() - 1) // 4)
+                waiting.set(waiting.get() >> 4)
+            bits = waiting.get()
+            child = 4 * node.get() + where(bits & 1 != 0, 1, where(bits & 2 != 0, 2, where(bits & 4 != 0, 3, 4)))
+            waiting.set(bits & (bits - 1))
+            with when(child >= inner):
+                found.set(env.cloth.mesh.leaf[child - inner])
+            with when(child < inner):
+                meets = [
+                    every([*less(lower, box[1]), *less(box[0], upper)]) for lower, upper in env.cloth.work.box[child]
+                ]
+                node.set(child)
+                waiting.set((waiting.get() << 4) + sum(where(it, 1 << k, 0) for k, it in enumerate(meets)))
         stop_if(found.get() < 0)
         yield found.get()
 
 
 def _fit_leaf(env: Env, leaf: Scalar) -> None:
-    element, node = env.cloth.mesh.leaf[leaf], env.count("tree_leaves") // 3 + leaf
-    env.cloth.work.box[node] = array([[UNLIMITED] * 3, [-UNLIMITED] * 3])
+    element, box = env.cloth.mesh.leaf[leaf], Variable(array([[UNLIMITED] * 3, [-UNLIMITED] * 3]))
     with when(element >= 0):
         vertices = list(env.cloth.mesh.corner[element])
-        env.cloth.work.box[node] = swept(env, vertices, Piece(env, vertices[0]).radius)
+        box.set(swept(env, vertices, Piece(env, vertices[0]).radius))
+    _store(env, env.count("tree_nodes") + leaf, box.get())
+
+
+def _store(env: Env, node: Scalar, box: Array) -> None:
+    env.cloth.work.box[(node - 1) // 4, (node - 1) % 4] = box

@@ -16,6 +16,7 @@ import numpy as np
 from pliant._trace import Memory, Scalar, Table
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Shape, padded
+from pliant.solvers.model.records import TILE
 
 CLOTH_COUNTS = (
     "vertices",
@@ -24,41 +25,46 @@ CLOTH_COUNTS = (
     "most_corners",  # at one vertex
     "most_neighbours",
     "most_bending",  # vertices that one vertex's bending involves
+    "hats",  # see `cloth.preconditioner`
+    "most_under",  # vertices under one hat
     "tree_depth",
     "tree_leaves",
-    "tree_nodes",
+    "tree_nodes",  # that have children
+    "cloth_pairs",  # the most that a round of a search lists
     "cloth_contacts",  # the most at once
     "cloth_touches",  # four for each contact
 )
+GROUP = 6  # entries of a list that are loaded together. A list by vertex or by hat is padded to a multiple of it
+HATS_OVER = 3  # one vertex
 PARTICLE_CONTACTS = 4  # the most that one particle has with cloth
 RIGID_SUMS = 27  # a wrench, and the lower triangle of an inertia
 
 
-class Planes:
-    """Arrays whose first axis is a count. Each other entry has a plane to itself, so a warp reads whole cache lines."""
+class Tiled:
+    """Arrays whose first axis is a count. They are stored in tiles, so a warp reads whole cache lines."""
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self.shapes = dict(shapes)
 
     def start(self, array: str | None, counts: Any) -> Scalar:
         """Without an array, the size of all. `counts[name]` may be symbolic."""
-        planes: dict[int | str, Scalar] = {}
+        widths: dict[int | str, Scalar] = {}
         for name, (count, *rest) in self.shapes.items():
             if name == array:
                 break
-            planes[count] = planes.get(count, 0) + math.prod(_lengths(rest, counts))
-        return sum(padded(counts[count]) * number for count, number in planes.items())
+            widths[count] = widths.get(count, 0) + math.prod(_lengths(rest, counts))
+        return sum(padded(counts[count]) * number for count, number in widths.items())
 
     def table(self, array: str, memory: Memory, counts: Any) -> Table:
-        count, *rest = self.shapes[array]
-        start, stride = self.start(array, counts), padded(counts[count])
-        return Table(memory.at(start, array), (0, *_lengths(rest, counts)), stride, row=1)
+        memory, rest = memory.at(self.start(array, counts), array), _lengths(self.shapes[array][1:], counts)
+        return Table(memory, (0, *rest), TILE, tiled=True) if rest else Table(memory, (0,))
 
     def indices(self, array: str, counts: Mapping[str, int]) -> np.ndarray:
         """Where each entry of an array lies, for the host."""
         count, *rest = _lengths(self.shapes[array], counts)
-        planes = np.arange(math.prod(rest)).reshape(rest) * padded(count)
-        return np.add.outer(np.arange(count), planes) + self.start(array, counts)
+        (tile, place), width = divmod(np.arange(count), TILE), math.prod(rest)
+        firsts = self.start(array, counts) + tile * TILE * width + place
+        return np.add.outer(firsts, np.arange(width).reshape(rest) * TILE)
 
     def filled(self, arrays: Mapping[str, np.ndarray], counts: Mapping[str, int]) -> np.ndarray:
         """Arrays that are not given hold zeros."""
@@ -76,11 +82,11 @@ def _lengths(shape: Any, counts: Any) -> list[Scalar]:
 class ClothLayouts:
     """The state follows the particles. `values` and `notes` last for one substep, and go with a grid."""
 
-    state: Planes
-    integers: Planes
-    reals: Planes
-    values: Planes
-    notes: Planes
+    state: Tiled
+    integers: Tiled
+    reals: Tiled
+    values: Tiled
+    notes: Tiled
 
 
 _INTEGERS: dict[str, Shape] = {
@@ -93,6 +99,9 @@ _INTEGERS: dict[str, Shape] = {
     "neighbour": ("vertices", "most_neighbours"),
     "bending_count": ("vertices",),
     "bending_vertex": ("vertices", "most_bending"),
+    "hat": ("vertices", HATS_OVER),
+    "under_count": ("hats",),
+    "under": ("hats", "most_under"),
     "corner": ("elements", 3),  # a segment's are a, b, b. Edge k goes from corner k to the next
     "opposite": ("elements", 3),  # the vertex across each edge, or -1. A segment's first is the vertex before it
     "marks": ("elements",),  # three bits each: the edges that it owns, and the corners
@@ -101,6 +110,10 @@ _INTEGERS: dict[str, Shape] = {
 _REALS: dict[str, Shape] = {
     "measure": ("vertices",),  # its share of the area [m²] or the volume [m³]
     "bending_weight": ("vertices", "most_bending"),  # [1/m²]
+    "bending_own": ("vertices",),  # minus their sum
+    "hat_weight": ("vertices", HATS_OVER),
+    "under_weight": ("hats", "most_under"),
+    "under_slope": ("hats", "most_under"),
     "rest_length": ("elements", 3),
     "strain_map": ("elements", 3, 3),  # from its edges' extensions to √area × (εxx, εyy, εxy)
     "crease": ("elements", 3),  # see `cloth.sheets`
@@ -122,13 +135,15 @@ def cloth_layouts(features: Features) -> ClothLayouts:
     }
     values: dict[str, Shape] = {
         **dict.fromkeys(("solution", "residual", "remainder", "direction", "product"), ("vertices", width)),
-        "preconditioner": ("vertices", 6 + cables),
-        "resistance": ("vertices", 6 + cables),  # see `cloth.rigid_motion`
+        # See `cloth.preconditioner`.
+        **dict.fromkeys(("block", "preconditioner", "grounding", "resistance"), ("vertices", 6 + cables)),
+        "hat_motion": ("hats", width),
+        "hat_inverse": ("hats", 6 + cables),
         "rigid_sums": ("vertices", RIGID_SUMS),  # only each piece's first rows
         "corner_impulse": ("corners", width),
         "corner_block": ("corners", 6 + cables),
         "bracing": ("elements", 3),
-        "box": ("tree_nodes", 2, 3),
+        "box": ("tree_nodes", 4, 2, 3),  # of each child
         # See `cloth.contacts.Contact`.
         "weight": ("cloth_contacts", 4),
         "lever": ("cloth_contacts", 2, 3 * cables),
@@ -140,12 +155,18 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         **dict.fromkeys(("traction", "sliding"), ("cloth_contacts", 3)),
     }
     notes: dict[str, Shape] = {
-        **dict.fromkeys(("kind", "key", "other", "detail", "moves", "moving"), ("cloth_contacts",)),
+        **dict.fromkeys(("kind", "other", "detail", "moves", "role"), ("cloth_contacts",)),
+        **dict.fromkeys(("moving", "coupled"), ("cloth_contacts",)),  # lists of contacts
+        "key": ("cloth_contacts", 2),
         "vertex": ("cloth_contacts", 4),
-        **dict.fromkeys(("touch_count", "first_touch", "filled", "company"), ("vertices",)),
+        **dict.fromkeys(("touch_count", "first_touch", "shortlist_count", "company"), ("vertices",)),
         "pin_contact": ("vertices", 2),
         "touch": ("cloth_touches",),  # 4 × contact + the vertex's place in it
+        "shortlist": ("cloth_touches",),  # those of coupled contacts; and before that all, not yet sorted
+        "searching": ("corners",),  # a list of edges
+        "listed": ("corners",),  # by query: see `cloth.pairs`
+        "pair": ("cloth_pairs", 2),
         "particle_count": ("particle_slots",),
         "particle_contact": ("particle_slots", PARTICLE_CONTACTS),
     }
-    return ClothLayouts(*map(Planes, (state, _INTEGERS, _REALS, values, notes)))
+    return ClothLayouts(*map(Tiled, (state, _INTEGERS, _REALS, values, notes)))

@@ -120,7 +120,8 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
 def _cloth_counts(model: Model) -> dict[str, int]:
     counts = dict.fromkeys(CLOTH_COUNTS, 0) | model.cloth.counts
     contacts = 1024 + 20 * counts["vertices"] + 2 * model.particle_slots if model.pieces else 0
-    return counts | {"cloth_contacts": contacts, "cloth_touches": 4 * contacts}
+    pairs = 4096 + 64 * counts["vertices"] if model.pieces else 0
+    return counts | {"cloth_contacts": contacts, "cloth_touches": 4 * contacts, "cloth_pairs": pairs}
 
 
 def _likely_pages(model: Model) -> int:

@@ -185,14 +185,18 @@ _CLOTH_SCRATCH: dict[str, Shape] = {
     "cloth_pull": ("dofs",),  # see `cloth.links`
     "cloth_origin": ("dofs",),
     "cloth_inertia": ("dofs", "dofs"),
-    "lane_results": (CLOTH_LANES,),
+    "cloth_trial_wrench": ("links", 6),
     # See `cloth.conjugate_gradients`.
-    **{f"cloth_{name}": () for name in ("size", "last_size", "first_size", "enough", "ample", "target", "curvature")},
+    **{f"cloth_{name}": () for name in ("size", "first_size", "enough", "ample", "target")},
+    **{f"cloth_{name}": () for name in ("hat_size", "slope", "curvature")},
 }
 _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_found": (),  # contacts
     "cloth_moving": (),  # those of them with a link that forces move
+    "cloth_coupled": (),  # and those that a round's matrix does not hold in a vertex's block
     "cloth_touched": (),
+    "cloth_paired": (),
+    "cloth_searching": (),  # edges
     "cloth_unsettled": (),  # whether the last round went far from where it was linearised
     "cloth_goes_on": (),
     "cloth_jammed": (),  # see `cloth.solve`

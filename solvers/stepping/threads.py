@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
@@ -136,16 +136,19 @@ def _reduce(env: Env, team: Team, phase: Reduction) -> None:
             running.set(combine(running.get(), term(item)))
         return running.get()
 
-    term: Callable[[Scalar], Scalar] = partial(phase.term, env)
     if phase.wide and team.lanes > lanes:
-        share = Variable(0.0)
+        share, warp = Variable(0.0), Warp(team.lane % WARP, WARP, env.features.double)
         for item in team.each(count):
             share.set(combine(share.get(), phase.term(env, item)))
-        env.scratch.lane_results[team.lane] = share.get()
+        of_warp = (warp.greatest if phase.combine == "max" else warp.total)(share.get())
+        with when(warp.lane == 0):
+            env.scratch.partial_results[team.lane // WARP] = of_warp
         team.sync()
-        count, term = team.lanes, env.scratch.lane_results.__getitem__
+        with when(team.lane == 0):
+            result[()] = reduce(combine, env.scratch.partial_results[()][: team.lanes // WARP])
+        return
     with when(team.lane < lanes):
-        own = total(team.lane, count, lanes, term)
+        own = total(team.lane, count, lanes, partial(phase.term, env))
         if lanes == 1:
             result[()] = own
             return

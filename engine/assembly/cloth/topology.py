@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from pliant.engine.assembly.cloth import hats
 from pliant.engine.assembly.cloth.rest import Rest
+from pliant.solvers.model.cloth_tables import GROUP, HATS_OVER
 
 Arrays = dict[str, np.ndarray]
 _BY_VERTEX = ("measure", "director")
@@ -27,12 +29,25 @@ def joined(rests: list[Rest], x: np.ndarray) -> tuple[Arrays, dict[str, int]]:
     bending = sparse.coo_array(sparse.block_diag([rest.bending for rest in rests]))
     arrays["bending_count"], arrays["bending_vertex"] = _lists(size, bending.row, bending.col)
     arrays["bending_weight"] = _lists(size, bending.row, bending.data)[1]
+    arrays["bending_own"] = -arrays["bending_weight"].sum(1)
+    arrays |= _hats(sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size)))
     depth = max(int(np.ceil(np.log2(len(corner)) / 2)), 2)
     arrays["leaf"] = _leaves(x[corner].mean(1), 2 * depth)
-    counts = {"vertices": size, "elements": len(corner), "corners": 3 * len(corner)}
-    counts |= {"tree_depth": depth, "tree_leaves": 4**depth, "tree_nodes": 4 ** (depth + 1) // 3}
+    counts = {"vertices": size, "elements": len(corner), "corners": 3 * len(corner), "hats": len(arrays["under"])}
+    counts |= {"tree_depth": depth, "tree_leaves": 4**depth, "tree_nodes": 4**depth // 3}
     widths = {"most_corners": "corner_at", "most_neighbours": "neighbour", "most_bending": "bending_vertex"}
+    widths["most_under"] = "under"
     return arrays, counts | {count: arrays[name].shape[1] for count, name in widths.items()}
+
+
+def _hats(edges: sparse.csr_array) -> Arrays:
+    weights = hats.weights(edges)
+    (size, count), entries = weights.shape, sparse.coo_array(weights)
+    over = {"hat": entries.col, "hat_weight": entries.data}
+    under = {"under": entries.row, "under_weight": entries.data, "under_slope": hats.slopes(edges, weights)}
+    arrays = {name: _lists(size, entries.row, values)[1][:, :HATS_OVER] for name, values in over.items()}
+    arrays |= {name: _lists(count, entries.col, values)[1] for name, values in under.items()}
+    return arrays | {"under_count": np.bincount(entries.col)}
 
 
 def _concatenated(rests: list[Rest]) -> Arrays:
@@ -50,9 +65,9 @@ def _concatenated(rests: list[Rest]) -> Arrays:
 
 
 def _lists(size: int, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many values each of `size` rows has; and those values, in rows of one length."""
+    """How many values each of `size` rows has; and those values, in rows that zeros pad to whole `GROUP`s."""
     order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=size)
-    table = np.zeros((size, counts.max()), values.dtype)
+    table = np.zeros((size, -(-counts.max() // GROUP) * GROUP), values.dtype)
     table[rows[order], np.arange(len(rows)) - (counts.cumsum() - counts)[rows[order]]] = values[order]
     return counts, table
 

@@ -17,10 +17,13 @@ class Table:
     Args:
         stride: Between neighbouring elements.
         row: Between neighbouring rows, where other numbers lie between them.
+        tiled: Each `stride` rows are interleaved, so that neighbouring lanes read whole cache lines.
     """
 
-    def __init__(self, memory: Memory, shape: tuple[Scalar, ...], stride: int = 1, row: int | None = None) -> None:
-        self.memory, self._shape, self._stride, self._row = memory, shape, stride, row
+    def __init__(
+        self, memory: Memory, shape: tuple[Scalar, ...], stride: int = 1, row: int | None = None, tiled: bool = False
+    ) -> None:
+        self.memory, self._shape, self._stride, self._row, self._tiled = memory, shape, stride, row, tiled
 
     def __getitem__(self, index: Any) -> Any:
         places = self._places(index)
@@ -52,19 +55,19 @@ class Table:
 
     def but(self, **changes: Any) -> "Table":
         """With other attributes of its `Memory`."""
-        return Table(self.memory.but(**changes), self._shape, self._stride, self._row)
+        return Table(self.memory.but(**changes), self._shape, self._stride, self._row, self._tiled)
 
     @property
     def adjoint(self) -> "Table":
         """The gradient of each element, for code that gives its own adjoint."""
         assert self.memory.adjoint is not None
-        return Table(self.memory.adjoint, self._shape, self._stride, self._row)
+        return Table(self.memory.adjoint, self._shape, self._stride, self._row, self._tiled)
 
     def _places(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)
         first: Scalar = 0
         for axis, i in enumerate(index):
             step = self._row if self._row and not axis else math.prod(self._shape[axis + 1 :]) * self._stride
-            first = first + i * step
+            first = first + (i // self._stride * step + i % self._stride if self._tiled and not axis else i * step)
         rest = self._shape[len(index) :]
         return np.array([first + k * self._stride for k in range(math.prod(rest))], dtype=object).reshape(rest)
