@@ -21,6 +21,7 @@ from pliant.engine.entities.rigid_bodies import RigidBody
 from pliant.engine.entities.robots import Robot
 from pliant.engine.entities.soft_bodies import Emitter, SoftBody
 from pliant.engine.entities.variants import Variants
+from pliant.engine.mechanisms.link_poses import link_poses
 from pliant.engine.running.failures import FailureWatch
 from pliant.engine.running.randomize import Randomizer
 from pliant.engine.running.script import Player
@@ -68,8 +69,12 @@ class BodySimulation(Simulation):
         self._expected_substeps = model.world.substeps or self._stiff_substeps()
         self._common_step: int | None = 0  # the steps taken, while every environment has taken as many
         self._place_robots()
-        q = packing.state.view(self._batch.state, "q")[0]
-        warn_of_overlaps(self._assembly, model, q.detach().cpu().double().numpy())
+        poses = link_poses(model.links, packing.state.view(self._batch.state, "q")[0].detach().cpu().double().numpy())
+        warn_of_overlaps(self._assembly, model, poses)
+        for name, plan in self._assembly.pieces.items():
+            if any(region.link for region in plan.pins):
+                self._entities[name]._anchor(poses)
+                self._batch.start_here()
         self._player = Player(scene, self._entities) if options.script and scene.script else None
         self._sensors = Sensors(self._assembly, self._batch, self._entities)
         self._randomizer = Randomizer(scene, self._batch, self._entities, self._sensors, options.seed)

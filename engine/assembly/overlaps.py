@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from pliant.engine.geometry.facets import is_concave
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.penetration import Penetration, penetration
 from pliant.engine.geometry.shapes import Solid
-from pliant.engine.mechanisms.link_poses import link_poses
 from pliant.solvers.model.model import Model
 
 _MOST_NAMED = 4  # pairs of entities; the search ends at the next
@@ -26,10 +25,10 @@ class _Overlap:
     amount: Penetration
 
 
-def warn_of_overlaps(assembly: Assembly, model: Model, q: np.ndarray) -> None:
-    """Warns once for the whole scene, with the joints' coordinates at `q`, where inverse kinematics has left them."""
-    found: dict[frozenset[str], _Overlap] = {}
-    for inner, outer, tolerance in _suspects(assembly, model, q):
+def warn_of_overlaps(assembly: Assembly, model: Model, poses: list[np.ndarray]) -> None:
+    """Warns once for the whole scene, with the links at `poses`, where inverse kinematics has left them."""
+    found = {frozenset([it.inner.entity, it.outer.entity]): it for it in _of_cloth(assembly, model, poses)}
+    for inner, outer, tolerance in _suspects(assembly, model, poses):
         pair = frozenset([inner.entity, outer.entity])
         if pair not in found and (amount := penetration(inner.region, outer.region, tolerance)):
             found[pair] = _Overlap(inner, outer, amount)
@@ -39,9 +38,27 @@ def warn_of_overlaps(assembly: Assembly, model: Model, q: np.ndarray) -> None:
         warnings.warn(_message(assembly, list(found.values())), stacklevel=2)
 
 
-def _suspects(assembly: Assembly, model: Model, q: np.ndarray) -> Iterator[tuple[Occupant, Occupant, float]]:
+def _of_cloth(assembly: Assembly, model: Model, poses: list[np.ndarray]) -> Iterator[_Overlap]:
+    """Vertices that are buried in a soft body, or in a shape that they are not pinned to."""
+    if not assembly.pieces:
+        return
+    drawn, arrays = _drawn(assembly), model.cloth.arrays
+    others = occupants.soft_bodies(assembly) + occupants.obstacles(assembly, model, poses)
+    for name, plan in assembly.pieces.items():
+        x, piece = arrays["x"][(arrays["piece"] == plan.index) & (arrays["pin"] < 0)], model.pieces[plan.index]
+        if name in drawn or not len(x):
+            continue
+        bounds, holders = np.array([x.min(0), x.max(0)]), {pin.link for pin in plan.pins if pin.link}
+        for other in others:
+            if other.entity not in drawn and not other.links & holders and _meet(bounds, other.region.bounds):
+                depth = float(other.region.depth(x).max())
+                if depth > max(piece.spacing / 2, other.tolerance) + other.region.error:
+                    yield _Overlap(replace(other, entity=name, name=name), other, Penetration(depth, 0.0))
+
+
+def _suspects(assembly: Assembly, model: Model, poses: list[np.ndarray]) -> Iterator[tuple[Occupant, Occupant, float]]:
     """Pairs that collide and whose bounding boxes meet, with the depth [m] that they may overlap by."""
-    poses, drawn = link_poses(model.links, q), _drawn(assembly)
+    drawn = _drawn(assembly)
     bodies = [body for body in occupants.soft_bodies(assembly) if body.entity not in drawn]
     if bodies:
         others = bodies + [shape for shape in occupants.obstacles(assembly, model, poses) if shape.entity not in drawn]
@@ -82,7 +99,7 @@ def _message(assembly: Assembly, overlaps: list[_Overlap]) -> str:
     text += ". Move one of them, or make it smaller."
     hulls = {id(collider.geometry) for _, collider in assembly.hulls if not collider.concave}
     shapes = [each.region.shape for each in (inner, outer)]
-    if not soft and any(isinstance(shape, MeshSolid) and id(shape) in hulls and is_concave(shape) for shape in shapes):
+    if inner.entity not in assembly.bodies | assembly.pieces and any(isinstance(shape, MeshSolid) and id(shape) in hulls and is_concave(shape) for shape in shapes):
         text += " Rigid bodies feel a robot's mesh, or one that is `convex`, as its convex hull."
     if others:
         named = [_statement(overlap) for overlap in others[: _MOST_NAMED - 1]]

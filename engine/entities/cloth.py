@@ -86,6 +86,14 @@ class ThinBody(SoftBody):
     def set_velocities(self, v: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._fields["v"], v, envs, "v", particles=True)
 
+    def _anchor(self, poses: list[np.ndarray]) -> None:
+        """Ties each pinned vertex to where it starts on its link, for the links' `poses`, each of shape (4, 4)."""
+        pins, x = self._arrays["pin"][self._vertices], self._arrays["x"][self._vertices]
+        anchors = np.pad(x, ((0, 0), (0, 1)), constant_values=1.0) * (pins >= 0)[:, None]
+        for pin in np.unique(pins[pins >= 0]):
+            anchors[pins == pin] = anchors[pins == pin] @ np.linalg.inv(poses[self._batch.model.shapes[pin].link]).T
+        self._batch.write_state(self._fields["_anchor"], anchors, None, "x", particles=True)
+
     def _check_stable(self, settings: torch.Tensor) -> None:
         """Any material is: it steps implicitly."""
 

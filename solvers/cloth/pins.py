@@ -1,14 +1,14 @@
 """How far each pinned vertex has been drawn from its place."""
 
 from pliant._trace import Array, Scalar, when
-from pliant._trace.maths import array, minimum, norm, where
+from pliant._trace.maths import array, norm, smallest, where
 from pliant.solvers.cloth import contact_law
 from pliant.solvers.cloth.contacts import Contact
-from pliant.solvers.cloth.memory import Piece
 from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 
 _MENDING = 0.05  # [s] in which a pin's drift is taken back
+_FASTEST = 1.0  # [m/s] at which a pin goes after a link that has jumped
 
 
 def advance(env: Env, vertex: Scalar, start: Array) -> None:
@@ -23,15 +23,15 @@ def advance(env: Env, vertex: Scalar, start: Array) -> None:
             else:
                 slack = array([cloth.before.slack[vertex, axis] for axis in range(3)])
                 if env.features.links:
-                    slack = slack + _drift(env, vertex, pin.other, start - slack) * minimum(h / _MENDING, 1.0)
+                    drift = _drift(env, vertex, pin.other, start - slack)
+                    slack = slack + drift * smallest([h / _MENDING, _FASTEST * h / norm(drift), 1.0])
                 for axis in range(3):
                     cloth.after.slack[vertex, axis] = slack[axis] + u[axis] * h
 
 
 def _drift(env: Env, vertex: Scalar, shape: Scalar, place: Array) -> Array:
-    """Of a `place` that was summed from velocities, from its anchor on the link. After a jump it is anchored anew."""
+    """Of a `place` that was summed from velocities, from its anchor on the link. Without one, it is anchored there."""
     anchor, local = env.cloth.before.anchor[vertex], PlacedShape(env, shape).local(place)
-    holds = (anchor[3] > 0) & (norm(local - anchor[:3]) < Piece(env, vertex).record.spacing / 2)
-    kept = where(holds, anchor[:3], local)
+    kept = where(anchor[3] > 0, anchor[:3], local)
     env.cloth.after.anchor[vertex] = array([*kept, 1.0])
     return env.scratch.shape_frame[shape][:3] @ (local - kept)

@@ -74,6 +74,17 @@ def test_faces_may_touch_or_barely_overlap(kind, degrees, depth):
         assert "starts 10 mm inside" in text if depth == 0.01 else not text
 
 
+def test_cloth_and_cables_may_lie_on_a_body_but_not_in_it():
+    block, towel = rigid(box(0.04), [0, 0, 0.1]), {"type": "cloth", "shape": {"type": "sheet", "size": [0.08, 0.08]}}
+    towel, cord = towel | {"material": "cotton"}, {"type": "cable", "radius": 0.001, "material": "rope"}
+    cord["points"] = [[0, 0, 0.11], [0, 0, 0.18]]
+    assert not warning(block=block, towel=towel | {"position": [0, 0, 0.12]})
+    assert "'towel' starts 10 mm inside 'block'." in warning(block=block, towel=towel | {"position": [0, 0, 0.11]})
+    assert "'cord' starts 10 mm inside 'lump'." in warning(lump=CUBE, cord=cord)
+    pins = [{"shape": ball(0.001), "position": [0, 0, 0.11], "to": "block"}]
+    assert not warning(block=block, cord=cord | {"pins": pins})
+
+
 def test_a_small_body_is_found_in_a_large_one():
     pool = soft(box(0.2), [0, 0, 0.1], spacing=0.01)
     assert "'pool' starts 31 mm inside 'bead'." in warning(pool=pool, bead=rigid(ball(0.001), [0.07, 0.02, 0.1]))
@@ -177,7 +188,8 @@ def measured_pairs(monkeypatch, entities):
     """How many pairs get past the quick tests."""
     assembly, parted, results = assembly_of(scene(entities)), penetration._parted, []
     monkeypatch.setattr(penetration, "_parted", lambda *pair: results.append(parted(*pair)) or results[-1])
-    overlaps.warn_of_overlaps(assembly, model_of(assembly)[0], np.array(assembly.q))
+    model = model_of(assembly)[0]
+    overlaps.warn_of_overlaps(assembly, model, link_poses(model.links, np.array(assembly.q)))
     return results.count(False)
 
 

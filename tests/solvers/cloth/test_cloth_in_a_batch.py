@@ -98,3 +98,26 @@ def test_a_material_out_of_range_that_no_setter_saw_fails_its_own_environment(na
     sim._batch.write_settings(sim[name]._parameters[key], value, [1], key, lasting=True)
     sim.step()
     assert sim.failed.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("steps_before", [0, 3])
+def test_pins_go_after_a_link_that_jumps(steps_before):
+    sim = laundry(2)
+    start = shape(sim)
+    for _ in range(steps_before):
+        sim.step()
+    sim["rail"].set_pose([0.03, 0.14, 0.05], envs=1)
+    run(sim, 0.5)
+    moved = (shape(sim) - start)[:, start[0, :, 0] > 0.0295]
+    assert (moved - moved.new_tensor([[0, 0, 0], [0, 0.04, 0.03]])[:, None]).abs().max() < 2e-5
+
+
+def test_pins_go_after_a_link_that_is_drawn_and_stay_with_vertices_that_are_put_elsewhere():
+    sim = laundry(2, scene={"randomize": {"rail": {"position": [[0.03, 0.11, 0.02], [0.03, 0.13, 0.02]]}}})
+    sim.reset()
+    start, jump = shape(sim), sim["rail"].position[:, 1] - 0.1
+    sim["cord"].set_positions(sim["cord"].positions + start.new_tensor([0, 0, 0.01]))
+    run(sim, 0.5)
+    moved = (shape(sim) - start)[:, start[0, :, 0] > 0.0295]
+    assert (moved[:, :6, 1] - jump[:, None]).abs().max() < 2e-5
+    assert (moved[:, 6] - moved.new_tensor([0, 0, 0.01])).abs().max() < 2e-5
