@@ -99,7 +99,8 @@ def _message(assembly: Assembly, overlaps: list[_Overlap]) -> str:
     text += ". Move one of them, or make it smaller."
     hulls = {id(collider.geometry) for _, collider in assembly.hulls if not collider.concave}
     shapes = [each.region.shape for each in (inner, outer)]
-    if inner.entity not in assembly.bodies | assembly.pieces and any(isinstance(shape, MeshSolid) and id(shape) in hulls and is_concave(shape) for shape in shapes):
+    is_rigid = not soft and inner.entity not in assembly.pieces
+    if is_rigid and any(isinstance(shape, MeshSolid) and id(shape) in hulls and is_concave(shape) for shape in shapes):
         text += " Rigid bodies feel a robot's mesh, or one that is `convex`, as its convex hull."
     if others:
         named = [_statement(overlap) for overlap in others[: _MOST_NAMED - 1]]

@@ -22,7 +22,7 @@ class ThinBody(SoftBody):
         self.name, self._batch, self._thin, self._plan = name, batch, material, plan
         self._piece, self._arrays = batch.model.pieces[plan.index], batch.model.cloth.arrays
         self._vertices = slice(self._piece.first, self._piece.last + 1)
-        self._elements = np.flatnonzero(self._arrays["piece"][self._arrays["corner"][:, 0]] == plan.index)
+        self._elements = (numbers := self._arrays["renumbered"])[self._arrays["element_piece"][numbers] == plan.index]
         self._parameters = {
             key: Columns.of(batch.packing.settings, "pieces.parameters", (plan.index, k))
             for k, key in enumerate(material.parameters())

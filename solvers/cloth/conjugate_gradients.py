@@ -56,9 +56,8 @@ def iterate(features: Features, y: Unknowns, negligible: float | None = None) ->
         return [
             Phase(_push_contact, _going_on(lambda env: env.plan.cloth_coupled[()])),
             *beside,
-            *only_if(features.movable, links.RESPOND),
-            Phase(_push_elements, _going_on("elements"), waits=False),
-            *only_if(features.movable, links.GIVE_WAY),
+            *only_if(features.movable, links.RESPOND, links.GIVE_WAY),
+            elements.in_batches(_push_element, _going_on(1)),
             Reduction(_multiply, _going_on("vertices"), "cloth_curvature", wide=True),
             Reduction(move_vertex, _going_on("vertices"), "cloth_size", wide=True),
             *only_if(features.movable, Phase(move_joint, _going_on(links.touched_dofs), waits=False)),
@@ -78,7 +77,7 @@ def iterate(features: Features, y: Unknowns, negligible: float | None = None) ->
     ]
 
 
-def _going_on(items: Items) -> Items:
+def _going_on(items: Items) -> Callable[[Env], Scalar]:
     return lambda env: count_of(items, env) * env.plan.cloth_goes_on[()]
 
 
@@ -111,16 +110,17 @@ def _is_done(env: Env) -> Scalar:
 def _turn(env: Env, vertex: Scalar) -> None:
     work, kept = env.cloth.work, where(env.round > 0, _slope(env) / maximum(env.scratch.cloth_slope[()], 1e-37), 0.0)
     work.direction[vertex] = work.product[vertex] + preconditioner.of_hats(env, vertex) + work.direction[vertex] * kept
+    work.product[vertex] = 0.0
 
 
 def _aim_rigidly(env: Env, vertex: Scalar) -> Scalar:
     direction, residual = rigid_motion.at(env, vertex), env.cloth.work.remainder[vertex]
-    env.cloth.work.direction[vertex] = direction
+    env.cloth.work.direction[vertex], env.cloth.work.product[vertex] = direction, 0.0
     return direction @ residual
 
 
-def _push_elements(env: Env, element: Scalar) -> None:
-    elements.store_impulses(env, element, env.cloth.work.direction.__getitem__, loaded=False)
+def _push_element(env: Env, element: Scalar) -> None:
+    elements.add_impulses(env, element, env.cloth.work.direction.__getitem__, loaded=False)
 
 
 def _push_contact(env: Env, item: Scalar) -> None:
@@ -136,6 +136,6 @@ def _multiply(env: Env, vertex: Scalar) -> Scalar:
     work = env.cloth.work
     direction = work.direction[vertex]
     product = times(work.grounding[vertex], direction)
-    product = product - elements.gather_impulse(env, vertex, work.direction.__getitem__, loaded=False)
+    product = product - elements.total_impulse(env, vertex, work.direction.__getitem__, loaded=False)
     work.product[vertex] = product = product - contacts.gather_impulse(env, vertex, "trial", shortlisted=True)
     return direction @ product

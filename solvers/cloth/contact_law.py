@@ -155,7 +155,7 @@ def transposed_impulse(contact: Contact, u: Array, coupled: Scalar) -> Array:
 
 
 def blocks(env: Env, contact: Contact, lever: Array) -> tuple[Array, Array]:
-    """Its parts of a vertex's block, as `elements.gather_block` gives it: for a weight of 1, and for the spin."""
+    """Its parts of a vertex's block, as `elements.total_block` gives it: for a weight of 1, and for the spin."""
     (sliding, spinning), damper = zeros(2, 3 + env.cloth.width), contact.damper
     sliding[:6], spinning[6:] = damper, lever @ unpacked(damper) @ lever
     return sliding, spinning

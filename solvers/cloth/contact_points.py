@@ -45,7 +45,7 @@ def describe(env: Env, index: Scalar) -> None:
 def _pin(env: Env, contact: Contact) -> None:
     """A stiff spring, whose stretch is summed from the velocities: so a pin holds a vertex wherever it is put."""
     cloth, h, vertex, shape = env.cloth, env.substep(), contact.vertex[0], PlacedShape(env, contact.other)
-    piece, x, slack = Piece(env, vertex), cloth.before.x[vertex], cloth.before.slack[vertex]
+    piece, x, slack = Piece(env, vertex), cloth.x[vertex], cloth.before.slack[vertex]
     spacing, fabric, spin = piece.record.spacing, piece.fabric, shape.spin()
 
     def of_cable() -> Scalar:
@@ -85,7 +85,7 @@ def _lightness(env: Env, link: Scalar, arm: Array) -> Scalar:
 
 
 def _on_shape(env: Env, contact: Contact) -> None:
-    positions, shape, (start, end, *_) = env.cloth.before.x, PlacedShape(env, contact.other), contact.vertex
+    positions, shape, (start, end, *_) = env.cloth.x, PlacedShape(env, contact.other), contact.vertex
     piece, is_edge = Piece(env, start), contact.kind == Kind.EDGE_ON_SHAPE
     edge = positions[where(is_edge, end, start)] - positions[start]
     place = Variable(array([0.0, 1.0]))
@@ -117,7 +117,7 @@ def _place_on_edge(contact: Contact, shape: PlacedShape, start: Array, edge: Arr
 
 def _on_cloth(env: Env, contact: Contact) -> None:
     own, _, other, _ = contact.vertex
-    weights, apart = _closest(env, contact, env.cloth.before.x[own])
+    weights, apart = _closest(env, contact, env.cloth.x[own])
     a, b, normal = Piece(env, own), Piece(env, other), unit(apart)
     spacing, mass = minimum(a.record.spacing, b.record.spacing), minimum(a.vertex_mass, b.vertex_mass)
     law = _law(env, a.radius + b.radius, norm(apart), spacing, mass)
@@ -145,7 +145,7 @@ def _on_particle(env: Env, contact: Contact) -> None:
 
 def _closest(env: Env, contact: Contact, point: Array) -> tuple[list[Scalar], Array]:
     """The weights of the four places; and the way from the second side's nearest point to the first's."""
-    positions, (_, second, base, last) = env.cloth.before.x, contact.vertex
+    positions, (_, second, base, last) = env.cloth.x, contact.vertex
     origin, are_edges = positions[base], contact.kind == Kind.EDGES
     second_point, last_point = (positions[where(vertex >= 0, vertex, base)] for vertex in (second, last))
     first_way, second_way = where(are_edges, second_point - point, origin - second_point), origin - last_point
@@ -163,7 +163,7 @@ def _law(env: Env, touching: Scalar, distance: Scalar, spacing: Scalar, mass: Sc
 
 def _tangent(env: Env, vertex: Scalar) -> Array:
     """Of the segment that begins at a vertex; or zero."""
-    piece, positions = Piece(env, vertex), env.cloth.before.x
+    piece, positions = Piece(env, vertex), env.cloth.x
     return unit(positions[where(piece.is_cable & (vertex < piece.record.last), vertex + 1, vertex)] - positions[vertex])
 
 

@@ -21,7 +21,7 @@ from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist
 
 _MOST_EACH = 256  # that one finder adds
-_TOGETHER = 4
+_TOGETHER = 6
 
 
 class Kind(IntEnum):
@@ -138,6 +138,8 @@ def forget() -> Stage:
     def forget_vertex(env: Env, vertex: Scalar) -> None:
         work = env.cloth.work
         work.touch_count[vertex] = work.shortlist_count[vertex] = work.company[vertex] = 0
+        if env.cloth.copies_x:
+            env.cloth.x[vertex] = env.cloth.before.x[vertex]
 
     phases = (forget_all, 1), (forget_vertex, "vertices")
     return [Phase(run, items, differentiable=False, waits=False) for run, items in phases]

@@ -24,11 +24,11 @@ _BLUNT_MARGIN = 0.4  # of the usual one, where neither edge is sharp
 
 def search() -> Stage:
     """Follows `proximity.search`. Edge k of an element has the number 4 × element + k."""
-    return [Phase(_enlist, "corners"), pairs.search(lambda env: env.plan.cloth_searching[()], _candidates, _meet)]
+    return [Phase(_enlist, "sides"), pairs.search(lambda env: env.plan.cloth_searching[()], _candidates, _meet)]
 
 
-def _enlist(env: Env, corner: Scalar) -> None:
-    k, element = corner // env.count("elements"), corner % env.count("elements")
+def _enlist(env: Env, side: Scalar) -> None:
+    element, k = env.cloth.mesh.element_by_place[side // 3], side % 3
     with when(env.cloth.mesh.marks[element] >> k & 1 != 0), when(_Ridge(env, element, k).searches):
         env.cloth.work.searching[env.plan.cloth_searching.update("add", (), 1)] = 4 * element + k
 
@@ -68,7 +68,7 @@ class _Ridge:
     """
 
     def __init__(self, env: Env, element: Scalar, k: Scalar) -> None:
-        mesh, x = env.cloth.mesh, env.cloth.before.x
+        mesh, x = env.cloth.mesh, env.cloth.x
         a, b, tip = (mesh.corner[element, (k + step) % 3] for step in range(3))
         across, company = mesh.opposite[element, k], maximum(env.cloth.work.company[a], env.cloth.work.company[b])
         edge, beyond = x[b] - x[a], x[maximum(across, 0)] - x[a]
@@ -83,7 +83,7 @@ class _Ridge:
 
 def _closest(env: Env, a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> tuple[Scalar, Array]:
     """Whether edge a b passes across edge c d; and the way from c d to it."""
-    x = env.cloth.before.x
+    x = env.cloth.x
     apart, first, second = x[a] - x[c], x[b] - x[a], x[c] - x[d]
     s, t = nearest(apart, first, second)
     is_across = (first @ second) ** 2 < (1 - _PARALLEL) * (first @ first) * (second @ second)

@@ -1,52 +1,75 @@
-"""The impulses of elements, linear in the vertices' motion. Each is left at a corner, and vertices gather them."""
+"""The impulses of elements, linear in the vertices' motion."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from pliant._trace import Array, Scalar, Table, Variable, when
-from pliant._trace.maths import IDENTITY, array, exp, floor, log, where, zeros
+from pliant._trace import Array, Scalar, Table, when
+from pliant._trace.maths import IDENTITY, array, exp, floor, log
 from pliant.solvers.cloth import sheets
-from pliant.solvers.cloth.memory import Field, Piece, in_groups, packed
+from pliant.solvers.cloth.memory import Field, Piece, packed
 from pliant.solvers.cloth.rods import Segment
 from pliant.solvers.cloth.sheets import Triangle
 from pliant.solvers.model.environment import Env
+from pliant.solvers.model.phases import Loop, Phase
 
+_MOST_BATCHES = 2**20
 _MOST_TURNING = 0.1  # [rad] in a substep, past which an edge is braced
 
 
-def store_impulses(env: Env, index: Scalar, field: Field, loaded: bool) -> None:
-    """Unless `loaded`, only the part that is linear in the `field`."""
+def in_batches(run: Callable[[Env, Scalar], None], is_wanted: Callable[[Env], Scalar] = lambda _: 1) -> Loop:
+    """Runs on each element, which may then add to its vertices without atomics, and always in the same order."""
 
-    def store(element: Triangle | Segment) -> None:
-        for corner, force in zip(_corners(env, index), element.forces(_motions(element, field), loaded), strict=True):
-            env.cloth.work.corner_impulse[corner] = force * env.substep()
+    def run_item(env: Env, item: Scalar) -> None:
+        run(env, env.cloth.mesh.batch[env.round, 0] + item)
 
-    _with_element(env, index, store)
+    batch = Phase(run_item, lambda env: env.cloth.mesh.batch[env.round, 1] * is_wanted(env))
+    return Loop([batch], _MOST_BATCHES, done=lambda env: env.round + 1 >= env.count("batches") * is_wanted(env))
 
 
-def gather_impulse(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array:
-    impulse = _gather(env, vertex, env.cloth.work.corner_impulse, env.cloth.width)
+def add_impulses(env: Env, index: Scalar, field: Field, loaded: bool) -> None:
+    """To `work.product`. Unless `loaded`, only the part that is linear in the `field`."""
+
+    def add(element: Triangle | Segment) -> None:
+        _add(env.cloth.work.product, element, element.forces(_motions(element, field), loaded) * env.substep())
+
+    _with_element(env, index, add)
+
+
+def relate_impulses(env: Env, index: Scalar, field: Field) -> None:
+    """As `add_impulses`, for a relation. That is only ever reversed, so it needs no batches."""
+
+    def add(element: Triangle | Segment) -> None:
+        for vertex, force in zip(element.vertices, element.forces(_motions(element, field), True), strict=True):
+            env.cloth.work.product.add(vertex, force * env.substep())
+
+    _with_element(env, index, add)
+
+
+def total_impulse(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array:
+    """Follows `add_impulses`."""
+    impulse = env.cloth.work.product[vertex]
     if env.features.sheets:
         impulse[:3] += sheets.bending_force(env, vertex, field, loaded) * env.substep()
     return impulse
 
 
-def store_blocks(env: Env, index: Scalar) -> None:
-    """How each corner's impulse falls with its own motion [kg]: a packed 3 × 3 matrix, and any spin's entry."""
+def add_blocks(env: Env, index: Scalar) -> None:
+    """To `work.elastic`: how each corner's impulse falls with its own motion [kg], packed, and any spin's entry."""
     width = env.cloth.width
 
-    def store(element: Triangle | Segment) -> None:
-        for k, corner in enumerate(_corners(env, index)):
-            units = np.eye(3 * width).astype(object).reshape(3, width, 3, width)[k]
-            block = array([element.forces(motions, loaded=False)[k] for motions in units]) * -env.substep()
-            env.cloth.work.corner_block[corner] = array([*packed(block[:3, :3]), *block[3:, 3:].flat])
+    def add(element: Triangle | Segment) -> None:
+        units = np.eye(3 * width).astype(object).reshape(3, width, 3, width)
+        blocks = [array([element.forces(motions, loaded=False)[k] for motions in units[k]]) for k in range(3)]
+        rows = array([[*packed(block[:3, :3]), *block[3:, 3:].flat] for block in blocks])
+        _add(env.cloth.work.elastic, element, rows * -env.substep())
 
-    _with_element(env, index, store)
+    _with_element(env, index, add)
 
 
-def gather_block(env: Env, vertex: Scalar) -> Array:
-    block = _gather(env, vertex, env.cloth.work.corner_block, 3 + env.cloth.width)
+def total_block(env: Env, vertex: Scalar) -> Array:
+    """Follows `add_blocks`."""
+    block = env.cloth.work.elastic[vertex]
     if env.features.sheets:
         block[:6] += packed(IDENTITY) * (sheets.bending_damper(env, vertex) * env.substep())
     return block
@@ -56,12 +79,12 @@ def loosen(env: Env, index: Scalar) -> None:
     env.cloth.work.bracing[index] = 0.0
 
 
-def brace(env: Env, index: Scalar) -> Scalar:
+def brace(env: Env, index: Scalar) -> None:
     """Where a load comes suddenly, as when a rope snaps taut or paper buckles, the last substep's tension is too low to
     hold an edge, which would spin. Such an edge takes the tension of the present solution in its place.
-    That is rounded to a power of e, so that it has no gradient. Returns whether any edge did.
+    That is rounded to a power of e, so that it has no gradient.
     """
-    cloth, is_braced = env.cloth, Variable(False)
+    cloth = env.cloth
 
     def check(element: Triangle | Segment) -> None:
         motions = _motions(element, cloth.work.solution.__getitem__)
@@ -72,10 +95,8 @@ def brace(env: Env, index: Scalar) -> Scalar:
                 env.plan.cloth_unsettled[()] = 1
             with when((turning @ turning > _MOST_TURNING**2) & (abs(tension) > 2 * cloth.work.bracing[index, k])):
                 cloth.work.bracing[index, k] = exp(floor(log(abs(tension)) + 0.7))
-                is_braced.set(True)
 
     _with_element(env, index, check)
-    return is_braced.get()
 
 
 def advance(env: Env, index: Scalar) -> None:
@@ -96,19 +117,14 @@ def _with_element(env: Env, index: Scalar, work: Callable[[Triangle | Segment], 
         work(kind(env, index))
         return 0.0
 
-    Piece(env, env.cloth.mesh.corner[index, 0]).by_kind(lambda: run(Triangle), lambda: run(Segment), 0.0)
+    Piece(env, index, of_element=True).by_kind(lambda: run(Triangle), lambda: run(Segment), 0.0)
 
 
 def _motions(element: Triangle | Segment, field: Field) -> Array:
     return array([field(vertex) for vertex in element.vertices])
 
 
-def _corners(env: Env, index: Scalar) -> list[Scalar]:
-    return [index + k * env.count("elements") for k in range(3)]
-
-
-def _gather(env: Env, vertex: Scalar, by_corner: Table, width: int) -> Array:
-    mesh, total = env.cloth.mesh, Variable(zeros(width))
-    for k in in_groups(count := mesh.corner_count[vertex]):
-        total.add(by_corner[mesh.corner_at[vertex, k]] * where(k < count, 1.0, 0.0))
-    return total.get()
+def _add(by_vertex: Table, element: Triangle | Segment, rows: Array) -> None:
+    """All is read before anything is written, so that the loads overlap. A vertex that repeats has zeros at last."""
+    for vertex, total in reversed([(i, by_vertex[i] + row) for i, row in zip(element.vertices, rows, strict=True)]):
+        by_vertex[vertex] = total

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
-from pliant._trace.maths import array, where
+from pliant._trace.maths import array, maximum, where
 from pliant.materials.cloth import Fabric, Rod, Thin
 from pliant.solvers.model.cloth_tables import GROUP, Tiled, cloth_layouts
 from pliant.solvers.model.environment import Env
@@ -32,26 +32,31 @@ class _Arrays:
 class Cloth:
     """Attributes:
     before, after: The state.
+    x: Within a substep, `before.x`, or its copy in a GPU's shared memory.
     mesh: The constants.
     work: What lasts for a substep.
     sums: By link, what its contacts tell it. They are integers where threads share them.
     """
 
-    def __init__(self, env: Env, values: Memory, notes: Memory, sums: Memory) -> None:
+    def __init__(self, env: Env, values: Memory, notes: Memory, sums: Memory, fast: dict[str, Memory]) -> None:
         layouts, constants, start = cloth_layouts(env.features), env.constants, env.count("cloth_start")
         self.before, self.after = (_Arrays(env, (layouts.state, state.at(start))) for state in (env.before, env.after))
         integers, reals = (constants.array(f"cloth_{name}").memory for name in ("integers", "reals"))
         self.mesh = _Arrays(env, (layouts.integers, integers), (layouts.reals, reals))
         self.work = _Arrays(env, (layouts.values, values), (layouts.notes, notes))
         self.sums = Table(sums, (0, LINK_SUMS))
-        self.width = 3 + env.features.cables
+        self.width, self.copies_x = 3 + env.features.cables, "x" in fast
+        self.x = Table(fast["x"], (0, 3)) if self.copies_x else self.before.x
+        for name in fast.keys() - {"x"}:
+            setattr(self.work, name, Table(fast[name], (0, self.width)))
 
 
 class Piece:
-    """The cloth or cable that a vertex belongs to."""
+    """The cloth or cable that a vertex belongs to; or an element, if it is `of_element`."""
 
-    def __init__(self, env: Env, vertex: Scalar) -> None:
-        self._env, self.record = env, env.record("pieces", env.cloth.mesh.piece[vertex])
+    def __init__(self, env: Env, index: Scalar, of_element: bool = False) -> None:
+        mesh = env.cloth.mesh
+        self._env, self.record = env, env.record("pieces", (mesh.element_piece if of_element else mesh.piece)[index])
         features = env.features
         self.is_cable = self.record.radius > 0 if features.cables and features.sheets else features.cables
         self.fabric, self.rod = self._material(Fabric), self._material(Rod)
@@ -111,7 +116,7 @@ def inertia(env: Env, vertex: Scalar) -> Array:
 
 def in_groups(count: Scalar) -> Iterator[Scalar]:
     """A run-time loop, up to the next multiple of `GROUP`. A group's loads overlap, where single ones would queue."""
-    for first in loop(0, count, GROUP):
+    for first in loop(0, maximum(count, 1), GROUP):  # the first group need not wait for the count
         yield from (first + k for k in range(GROUP))
 
 

@@ -26,7 +26,7 @@ def search(features: Features) -> Stage:
 
 
 def _candidates(env: Env, vertex: Scalar) -> Iterator[Scalar]:
-    piece, x, v = Piece(env, vertex), env.cloth.before.x[vertex], env.cloth.before.motion[vertex][:3]
+    piece, x, v = Piece(env, vertex), env.cloth.x[vertex], env.cloth.before.motion[vertex][:3]
     reach = _near(env, piece, v) + piece.record.longest_edge
     for index in loop(env.count("shapes")):
         shape = PlacedShape(env, index)
@@ -39,7 +39,7 @@ def _near(env: Env, piece: Piece, velocity: Array) -> Scalar:
 
 
 def _meet(env: Env, vertex: Scalar, index: Scalar) -> None:
-    piece, x, shape = Piece(env, vertex), env.cloth.before.x[vertex], PlacedShape(env, index)
+    piece, x, shape = Piece(env, vertex), env.cloth.x[vertex], PlacedShape(env, index)
     near, finder = (
         _near(env, piece, env.cloth.before.motion[vertex][:3] - shape.velocity(x)),
         Finder(env, vertex, index),
@@ -77,7 +77,7 @@ def _feels(env: Env, vertex: Scalar, shape: PlacedShape, distance: Scalar) -> Sc
     holder, is_pinned = env.shape(maximum(pin, 0)).link, mesh.pin[vertex] >= 0
     is_buried, is_holder = Variable(False), _welded_to(env, holder) == _welded_to(env, link)
     with when((pin >= 0) & is_holder & (link != 0)):
-        x, radius, spacing = env.cloth.before.x, piece.radius, piece.record.spacing
+        x, radius, spacing = env.cloth.x, piece.radius, piece.record.spacing
         depth = radius - shape.distance(x[pinned])[0]
         emerges = (depth > 0) & (norm(x[vertex] - x[pinned]) < depth + radius + spacing)
         is_buried.set(emerges | (radius - distance > 0.75 * DEEPEST * softness(radius, spacing)))
@@ -104,9 +104,9 @@ def sought_slope(edge: Array, first: Scalar, last: Scalar) -> Scalar:
 
 def _find_edges(env: Env, vertex: Scalar, finder: Finder, index: Scalar, normal: Array, near: Scalar) -> None:
     """Those that lie over a corner, a rim or a thin rod."""
-    shape, x = PlacedShape(env, index), env.cloth.before.x[vertex]
+    shape, x = PlacedShape(env, index), env.cloth.x[vertex]
     for end in neighbours(env, vertex):
-        edge = env.cloth.before.x[end] - x
+        edge = env.cloth.x[end] - x
         with when((end > vertex) & (normal @ edge < LEAN * norm(edge))):
             first, last = normal @ edge, shape.distance(x + edge)[1] @ edge
             with when((last > -LEAN * norm(edge)) & (last - first > _FLAT * norm(edge))):

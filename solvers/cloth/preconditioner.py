@@ -30,7 +30,7 @@ class Role(IntEnum):
 
 
 def phases(tolerance: float) -> Stage:
-    """Follows `elements.store_blocks`, and a `plan.cloth_coupled` of 0.
+    """Follows `elements.add_blocks`, and a `plan.cloth_coupled` of 0.
 
     Lists the contacts that are more than a part of one vertex's block. Also finds two sizes of a residual, neither
     below what rounding allows. `cloth_enough` is that of a typical error of `tolerance` [m/s]. A smooth error along
@@ -39,7 +39,7 @@ def phases(tolerance: float) -> Stage:
 
     def invert(env: Env, vertex: Scalar) -> Scalar:
         work, mass = env.cloth.work, inertia(env, vertex)
-        inert, elastic = array([*(packed(IDENTITY) * mass[0]), *mass[3:]]), elements.gather_block(env, vertex)
+        inert, elastic = array([*(packed(IDENTITY) * mass[0]), *mass[3:]]), elements.total_block(env, vertex)
         touching, grounding, resisting = _contact_blocks(env, vertex)
         total, motion = inert + elastic + touching, work.solution[vertex]
         work.grounding[vertex], work.resistance[vertex], work.block[vertex] = (
@@ -50,13 +50,13 @@ def phases(tolerance: float) -> Stage:
         work.preconditioner[vertex] = _inverse(env, total)
         limpness = 3 * mass[0] / np.trace(unpacked(inert + elastic))
         rounding = np.trace(unpacked(total)) * (motion @ motion) * env.features.epsilon**2
-        work.product[vertex, 0] = mass[0] * limpness * tolerance**2 + rounding
+        work.direction[vertex, 0] = mass[0] * limpness * tolerance**2 + rounding
         return mass[0] * sqrt(limpness) * tolerance**2 + rounding
 
     return [
         Phase(_assign_role, contacts.count),
         Reduction(invert, "vertices", "cloth_enough", wide=True),
-        Reduction(lambda env, vertex: env.cloth.work.product[vertex, 0], "vertices", "cloth_ample", wide=True),
+        Reduction(lambda env, vertex: env.cloth.work.direction[vertex, 0], "vertices", "cloth_ample", wide=True),
     ]
 
 

@@ -69,7 +69,7 @@ class Ball:
         touching = self.radius + Piece(env, corners[0]).radius
         reach = touching + self.margin + norm(travel)
         if env.features.sheets:
-            points = [before.x[corner] for corner in corners]
+            points = [env.cloth.x[corner] for corner in corners]
             with when((corners[1] != corners[2]) & _faces(x, points, travel, touching, reach)):
                 add([corners[2], corners[0], corners[1]])
         for k in loop(3):
@@ -99,7 +99,7 @@ def _rim(env: Env, element: Scalar, k: Scalar, x: Array, reach: Scalar) -> Itera
 
     With each come the way from it to the point, and whether it is sharp: a corner, a hem or a segment.
     """
-    mesh, positions = env.cloth.mesh, env.cloth.before.x
+    mesh, positions = env.cloth.mesh, env.cloth.x
     marks, start, end = mesh.marks[element] >> k, mesh.corner[element, k], mesh.corner[element, (k + 1) % 3]
     origin = positions[start]
     edge, apart = positions[end] - origin, x - origin
@@ -122,7 +122,7 @@ def _is_shielded(env: Env, vertex: Scalar, apart: Array, may_be: Scalar) -> Scal
     """Whether its own edges meet what is coming first. Otherwise a hem would trip on a sheet's vertices."""
     if isinstance(vertex, int):  # a particle
         return np.False_
-    positions, is_shielded = env.cloth.before.x, Variable(False)
+    positions, is_shielded = env.cloth.x, Variable(False)
     with when(may_be):
         for other in neighbours(env, vertex):
             is_shielded.set(is_shielded.get() | (unit(apart) @ unit(positions[vertex] - positions[other]) > _SHIELD))
@@ -131,24 +131,26 @@ def _is_shielded(env: Env, vertex: Scalar, apart: Array, may_be: Scalar) -> Scal
 
 def search() -> Loop:
     """For vertices. Also notes the `Company` of each."""
-    return pairs.search("vertices", lambda env, vertex: _ball(env, vertex).candidates(), _meet)
+    return pairs.search("vertices", lambda env, query: _ball(env, query).candidates(), _meet)
 
 
-def _ball(env: Env, vertex: Scalar) -> Ball:
+def _ball(env: Env, query: Scalar) -> Ball:
+    vertex = env.cloth.mesh.vertex_by_place[query]
     before, piece = env.cloth.before, Piece(env, vertex)
     return Ball(
-        env, before.x[vertex], before.motion[vertex][:3], piece.radius, tree.MARGIN * piece.record.spacing, vertex
+        env, env.cloth.x[vertex], before.motion[vertex][:3], piece.radius, tree.MARGIN * piece.record.spacing, vertex
     )
 
 
-def _meet(env: Env, vertex: Scalar, element: Scalar) -> None:
-    before, ball, finder = env.cloth.before, _ball(env, vertex), Finder(env, vertex, element)
+def _meet(env: Env, query: Scalar, element: Scalar) -> None:
+    before, ball, finder = env.cloth.before, _ball(env, query), Finder(env, query, element)
+    vertex = ball.own
 
     def add(places: list[Scalar]) -> None:
         finder.add(Kind.POINT, [vertex, *places])
         base = places[1]
-        origin, touching = before.x[base], ball.radius + Piece(env, base).radius
-        first, second = (origin - before.x[where(other >= 0, other, base)] for other in places[::2])
+        origin, touching = env.cloth.x[base], ball.radius + Piece(env, base).radius
+        first, second = (origin - env.cloth.x[where(other >= 0, other, base)] for other in places[::2])
         s, t = nearest(ball.x - origin, first, second)
         is_pressed = norm(ball.x - origin + first * s + second * t) < PRESSED * touching
         is_restless = norm(ball.v - before.motion[base][:3]) * env.substep() > _RESTLESS * touching

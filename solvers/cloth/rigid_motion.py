@@ -69,7 +69,7 @@ def _sum_shares(env: Env, item: Scalar) -> None:
 
 def _basis(env: Env, vertex: Scalar) -> Array:
     """A vertex's motion for each part of a twist about its piece's middle vertex: shape (3 or 4, 6)."""
-    piece, x = Piece(env, vertex).record, env.cloth.before.x
+    piece, x = Piece(env, vertex).record, env.cloth.x
     basis = zeros(env.cloth.width, 6)
     basis[:3, :3], basis[:3, 3:] = IDENTITY, cross_matrix(x[(piece.first + piece.last) // 2] - x[vertex])
     if env.features.cables:

@@ -18,11 +18,11 @@ class Segment:
     """With the joint at its start. Its `vertices` are its start, its end, and the start of the segment before it."""
 
     def __init__(self, env: Env, element: Scalar) -> None:
-        self._env, self._element, mesh, x = env, element, env.cloth.mesh, env.cloth.before.x
+        self._env, self._element, mesh, x = env, element, env.cloth.mesh, env.cloth.x
         start, earlier = mesh.corner[element, 0], mesh.opposite[element, 0]
         self._has_joint = earlier >= 0
         self.vertices = array([start, start + 1, where(self._has_joint, earlier, start)])
-        self._piece, self.edges = Piece(env, start), [Edge(env, element, 0, x[start], x[start + 1])]
+        self._piece, self.edges = Piece(env, element, of_element=True), [Edge(env, element, 0, x[start], x[start + 1])]
         self._span_before = where(self._has_joint, x[start] - x[self.vertices[2]], x[start + 1] - x[start])
 
     def relative(self, motions: Array) -> list[Array]:

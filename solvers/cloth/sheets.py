@@ -19,7 +19,7 @@ class Triangle:
     def __init__(self, env: Env, element: Scalar) -> None:
         self._env, self._element = env, element
         self.vertices = env.cloth.mesh.corner[element]
-        self._piece, x = Piece(env, self.vertices[0]), [env.cloth.before.x[i] for i in self.vertices]
+        self._piece, x = Piece(env, element, of_element=True), [env.cloth.x[i] for i in self.vertices]
         self.edges = [Edge(env, element, k, x[k], x[(k + 1) % 3]) for k in range(3)]
 
     def relative(self, motions: Array) -> list[Array]:
@@ -48,7 +48,7 @@ class Triangle:
         cloth, lead = self._env.cloth, self._piece.lead
 
         def ahead(vertex: Scalar) -> Array:
-            return cloth.before.x[vertex] + cloth.before.motion[vertex][:3] * lead
+            return cloth.x[vertex] + cloth.before.motion[vertex][:3] * lead
 
         x, loads = [ahead(i) for i in self.vertices], zeros(3)
         for k in range(3):
@@ -64,7 +64,7 @@ class Triangle:
 
 def bending_force(env: Env, vertex: Scalar, field: Field, loaded: bool) -> Array:
     """−D B x [N]. Each row of B sums to zero, so it acts on differences, which float32 holds far better."""
-    mesh, x, piece, total = env.cloth.mesh, env.cloth.before.x, Piece(env, vertex), Variable(zeros(3))
+    mesh, x, piece, total = env.cloth.mesh, env.cloth.x, Piece(env, vertex), Variable(zeros(3))
     own_place, own_velocity, lead = x[vertex], field(vertex)[:3], piece.lead
     for k in in_groups(mesh.bending_count[vertex]):
         other = mesh.bending_vertex[vertex, k]

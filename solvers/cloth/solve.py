@@ -35,7 +35,8 @@ def phases(features: Features) -> Stage:
     movable = features.movable
     relation = [
         *_impulses(features, held=True),
-        Phase(lambda env, item: elements.store_impulses(env, item, _held(env), loaded=True), "elements"),
+        Phase(_clear_product, "vertices"),
+        Phase(lambda env, item: elements.relate_impulses(env, item, _held(env)), "elements"),
         Phase(_store_residual, "vertices"),
         *only_if(movable, *joints.newton(features, _held_load).relation),
     ]
@@ -50,10 +51,13 @@ def _search(features: Features) -> Stage:
     def guess(env: Env, vertex: Scalar) -> None:
         env.cloth.work.solution[vertex] = env.cloth.before.motion[vertex]
 
-    def push_elements(env: Env, element: Scalar) -> None:
-        with when(elements.brace(env, element) | (env.round == 0)):
-            elements.store_blocks(env, element)
-        elements.store_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
+    def clear_sums(env: Env, vertex: Scalar) -> None:
+        env.cloth.work.product[vertex] = env.cloth.work.elastic[vertex] = 0.0
+
+    def push_element(env: Env, element: Scalar) -> None:
+        elements.brace(env, element)
+        elements.add_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
+        elements.add_blocks(env, element)
 
     def target(env: Env) -> Scalar:
         """A small residual must still shrink, or a cloth would not start to slide."""
@@ -63,8 +67,9 @@ def _search(features: Features) -> Stage:
     change, tolerance = _SOLUTION.joints, 1e-9 if features.double else _TOLERANCE
     opening = [
         Phase(contact_law.linearise, contacts.count),
-        Phase(push_elements, "elements", waits=False),
+        Phase(clear_sums, "vertices", waits=False),
         Phase(_forget_coupled, waits=False),
+        elements.in_batches(push_element),
         *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
         *preconditioner.phases(tolerance),
         *solver.start(lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")),
@@ -89,12 +94,12 @@ def _adjoint(features: Features) -> Stage:
         u = contact.motion(y.vertices(env).__getitem__) - contact.kick(y.joints(env) if movable else None)
         contact.write(trial=contact_law.transposed_impulse(contact, u, env.plan.cloth_jammed[()] == 0))
 
-    def push_elements(env: Env, element: Scalar) -> None:
-        elements.store_impulses(env, element, y.vertices(env).__getitem__, loaded=False)
+    def push_element(env: Env, element: Scalar) -> None:
+        elements.add_impulses(env, element, y.vertices(env).__getitem__, loaded=False)
 
     def residual(env: Env, vertex: Scalar) -> Array:
         field = y.vertices(env).__getitem__
-        pushes = elements.gather_impulse(env, vertex, field, False) + contacts.gather_impulse(env, vertex, "trial")
+        pushes = elements.total_impulse(env, vertex, field, False) + contacts.gather_impulse(env, vertex, "trial")
         return env.cloth.work.solution.adjoint[vertex] + pushes - inertia(env, vertex) * field(vertex)
 
     def target(env: Env) -> Scalar:
@@ -105,7 +110,8 @@ def _adjoint(features: Features) -> Stage:
 
     opening = [
         Phase(push_contact, contacts.count),
-        Phase(push_elements, "elements", waits=False),
+        Phase(_clear_product, "vertices", waits=False),
+        elements.in_batches(push_element),
         *only_if(movable, *links.linearise(y.joints), Phase(_solve_joints_transposed), *links.follow(y.joints)),
         *solver.start(residual),
     ]
@@ -144,6 +150,10 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]
     return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]
+
+
+def _clear_product(env: Env, vertex: Scalar) -> None:
+    env.cloth.work.product[vertex] = 0.0
 
 
 def _forget_coupled(env: Env, _: Scalar) -> None:
@@ -196,7 +206,7 @@ def _impulses(features: Features, held: bool) -> Stage:
 
 def _residual(env: Env, vertex: Scalar, field: Field, impulse: str) -> Array:
     gravity = array([*(env.world.gravity * env.substep()), 0.0][: env.cloth.width])
-    pushes = elements.gather_impulse(env, vertex, field, loaded=True) + contacts.gather_impulse(env, vertex, impulse)
+    pushes = elements.total_impulse(env, vertex, field, loaded=True) + contacts.gather_impulse(env, vertex, impulse)
     mass, motion = masses(env, vertex), field(vertex)
     dragged = (inertia(env, vertex) - mass) * motion
     return mass * (env.cloth.before.motion[vertex] - motion + gravity) - dragged + pushes

@@ -47,7 +47,7 @@ def advance(features: Features) -> Stage:
 
 
 def _press_pads(env: Env, index: Scalar) -> None:
-    contact, positions = Contact(env, index), env.cloth.before.x
+    contact, positions = Contact(env, index), env.cloth.x
     with when((contact.kind == Kind.SHAPE) | (contact.kind == Kind.EDGE_ON_SHAPE)):
         start, end, *_ = contact.vertex
         point = positions[start] * contact.weight[0] + positions[maximum(end, 0)] * contact.weight[1]
@@ -56,7 +56,7 @@ def _press_pads(env: Env, index: Scalar) -> None:
 
 def _advance_vertex(env: Env, vertex: Scalar) -> None:
     cloth, h = env.cloth, env.substep()
-    start, motion = cloth.before.x[vertex], cloth.work.solution[vertex]
+    start, motion = cloth.x[vertex], cloth.work.solution[vertex]
     x = start + motion[:3] * h
     env.fail_if(~env.finite([x.sum() + motion.sum()]), Failure.NOT_FINITE)
     cloth.after.x[vertex], cloth.after.motion[vertex] = x, motion

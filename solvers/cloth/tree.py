@@ -25,13 +25,13 @@ def phases() -> Stage:
         _store(env, node, array([smallest(children[:, 0]), largest(children[:, 1])]))
 
     upward = Loop([Phase(fit, level_size)], _MAX_DEPTH, done=lambda env: env.round + 2 >= env.count("tree_depth"))
-    return [Phase(_fit_leaf, "tree_leaves", differentiable=False, waits=False), upward]
+    return [Phase(_fit_leaf, "tree_leaves", differentiable=False), upward]
 
 
 def swept(env: Env, vertices: list[Scalar], reach: Scalar) -> Array:
     """The lower and upper corner of a box about some vertices."""
     before = env.cloth.before
-    points = [before.x[i] + before.motion[i][:3] * (env.substep() * end) for i in vertices for end in (0, 1)]
+    points = [env.cloth.x[i] + before.motion[i][:3] * (env.substep() * end) for i in vertices for end in (0, 1)]
     return array([smallest(points) - reach, largest(points) + reach])
 
 

@@ -1,4 +1,4 @@
-"""The arrays of cloth and cables. Vertices and elements are numbered through all the pieces of a scene.
+"""The arrays of cloth and cables. Vertices are numbered through all the pieces of a scene, and elements by batch.
 
 An element is a triangle, or a cable's segment. Vertex i of a cable carries the frame and the spin of the segment that
 begins there. In a scene with cables a vertex's `motion` is thus four numbers: its velocity, and that segment's radius
@@ -21,8 +21,8 @@ from pliant.solvers.model.records import TILE
 CLOTH_COUNTS = (
     "vertices",
     "elements",
-    "corners",  # three for each element: corner k of element e is number k × elements + e
-    "most_corners",  # at one vertex
+    "sides",  # three for each element
+    "batches",  # runs of elements, no two of which share a vertex
     "most_neighbours",
     "most_bending",  # vertices that one vertex's bending involves
     "hats",  # see `cloth.preconditioner`
@@ -34,8 +34,10 @@ CLOTH_COUNTS = (
     "cloth_contacts",  # the most at once
     "cloth_touches",  # four for each contact
 )
-GROUP = 6  # entries of a list that are loaded together. A list by vertex or by hat is padded to a multiple of it
+GROUP = 12  # entries of a list that are loaded together. A list by vertex or by hat is padded to a multiple of it
 HATS_OVER = 3  # one vertex
+BATCH = 512  # the most elements in one
+FAST_ARRAYS = ("direction", "product", "x", "remainder")  # that a GPU keeps in shared memory, the most useful first
 PARTICLE_CONTACTS = 4  # the most that one particle has with cloth
 RIGID_SUMS = 27  # a wrench, and the lower triangle of an inertia
 
@@ -93,8 +95,7 @@ _INTEGERS: dict[str, Shape] = {
     "piece": ("vertices",),
     "pin": ("vertices",),  # the shape that holds it, or -1
     "nearest_pinned": ("vertices",),  # of its piece's vertices; or itself
-    "corner_count": ("vertices",),
-    "corner_at": ("vertices", "most_corners"),
+    "vertex_by_place": ("vertices",),  # in the order of the tree's leaves, in which neighbours search alike
     "neighbour_count": ("vertices",),
     "neighbour": ("vertices", "most_neighbours"),
     "bending_count": ("vertices",),
@@ -103,6 +104,9 @@ _INTEGERS: dict[str, Shape] = {
     "under_count": ("hats",),
     "under": ("hats", "most_under"),
     "corner": ("elements", 3),  # a segment's are a, b, b. Edge k goes from corner k to the next
+    "element_piece": ("elements",),
+    "element_by_place": ("elements",),
+    "batch": ("batches", 2),  # its first element, and how many
     "opposite": ("elements", 3),  # the vertex across each edge, or -1. A segment's first is the vertex before it
     "marks": ("elements",),  # three bits each: the edges that it owns, and the corners
     "leaf": ("tree_leaves",),  # an element, or -1
@@ -136,12 +140,10 @@ def cloth_layouts(features: Features) -> ClothLayouts:
     values: dict[str, Shape] = {
         **dict.fromkeys(("solution", "residual", "remainder", "direction", "product"), ("vertices", width)),
         # See `cloth.preconditioner`.
-        **dict.fromkeys(("block", "preconditioner", "grounding", "resistance"), ("vertices", 6 + cables)),
+        **dict.fromkeys(("elastic", "block", "preconditioner", "grounding", "resistance"), ("vertices", 6 + cables)),
         "hat_motion": ("hats", width),
         "hat_inverse": ("hats", 6 + cables),
         "rigid_sums": ("vertices", RIGID_SUMS),  # only each piece's first rows
-        "corner_impulse": ("corners", width),
-        "corner_block": ("corners", 6 + cables),
         "bracing": ("elements", 3),
         "box": ("tree_nodes", 4, 2, 3),  # of each child
         # See `cloth.contacts.Contact`.
@@ -163,8 +165,8 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         "pin_contact": ("vertices", 2),
         "touch": ("cloth_touches",),  # 4 × contact + the vertex's place in it
         "shortlist": ("cloth_touches",),  # those of coupled contacts; and before that all, not yet sorted
-        "searching": ("corners",),  # a list of edges
-        "listed": ("corners",),  # by query: see `cloth.pairs`
+        "searching": ("sides",),  # a list of edges
+        "listed": ("sides",),  # by query: see `cloth.pairs`
         "pair": ("cloth_pairs", 2),
         "particle_count": ("particle_slots",),
         "particle_contact": ("particle_slots", PARTICLE_CONTACTS),

@@ -18,6 +18,8 @@ from pliant.solvers.model.layout import Layout, Tables, padded
 from pliant.solvers.model.tables import LINK_SUMS, layouts
 from pliant.solvers.stepping.schedule import Schedule
 
+Fast = dict[str, Memory]  # arrays in a GPU's shared memory
+
 
 @dataclass(frozen=True)
 class Program:
@@ -39,7 +41,9 @@ class Binding:
         self._program, self._arguments = program, arguments
         self.constants = Constants(program.features, arguments["integers"], arguments["reals"])
 
-    def env(self, index: Scalar, grid: Scalar, lane: Scalar = 0, fast: Memory | None = None) -> Env:
+    def env(
+        self, index: Scalar, grid: Scalar, lane: Scalar = 0, fast: Memory | None = None, fast_cloth: Fast | None = None
+    ) -> Env:
         """Environment `index`, working on grid number `grid`. `fast` is the memory of `Program.fast_layout`."""
         features, schedule, sizes = self._program.features, self._program.schedule, self.constants
         laid_out = layouts(features)
@@ -72,16 +76,17 @@ class Binding:
         if features.liquids:
             env.cells = self._cells(env, grid)
         if features.cloth:
-            env.cloth = self._cloth(env, grid)
+            env.cloth = self._cloth(env, grid, fast_cloth or {})
         return env
 
-    def _cloth(self, env: Env, number: Scalar) -> Cloth:
+    def _cloth(self, env: Env, number: Scalar, fast: Fast) -> Cloth:
         planes, atomic = cloth_layouts(env.features), self._program.schedule.concurrent
         return Cloth(
             env,
             self._row("cloth_values", number, planes.values.start(None, self.constants)),
             self._row("cloth_notes", number, planes.notes.start(None, self.constants)).but(atomic=atomic),
             self._row("cloth_sums", number, padded(env.count("links") * LINK_SUMS)).but(atomic=atomic),
+            fast,
         )
 
     def _grid(self, env: Env, index: Scalar, number: Scalar) -> Grid:

@@ -2,11 +2,20 @@
 
 from dataclasses import replace
 
+import torch
+
+from pliant._trace import Memory, shared_memory
+from pliant._trace.memory import LARGE_SHARED_BYTES
+from pliant.solvers.model.cloth_tables import FAST_ARRAYS
+from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
+from pliant.solvers.model.tables import CLOTH_LANES
+from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping.chunks import team_memory
 from pliant.solvers.stepping.schedule import Schedule
 
 _SHARED_BYTES = 47 * 1024
+_SPARE_BYTES = 4096
 # Groups of `tables._SCRATCH`, the most useful first. A set goes in whole, and only after those before it in its row.
 _WANTED = (
     [{"fixed", "fields", "dofs", "couplings"}],
@@ -30,3 +39,22 @@ def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
             groups, used = groups | wanted, used + needed
     size = room // 2 if not features.deformable and used <= room // 2 else room  # the rest then serves as a cache
     return replace(schedule, fast_groups=frozenset(groups), fast_size=size if groups else 0)
+
+
+def with_fast_cloth(schedule: Schedule, packing: Packing) -> Schedule:
+    """Where a team has a multiprocessor to itself, the vectors of cloth's solve take the rest of its shared memory."""
+    if schedule.lanes != CLOTH_LANES:
+        return schedule
+    most = torch.cuda.get_device_properties(runtime().device).shared_memory_per_block_optin
+    room = -(-packing.counts["vertices"] // CLOTH_LANES) * CLOTH_LANES
+    free, each = most - _SHARED_BYTES - _SPARE_BYTES, room * (3 + packing.features.cables) * runtime().dtype.itemsize
+    count = min(free // each, len(FAST_ARRAYS)) if free > LARGE_SHARED_BYTES else 0
+    return replace(schedule, cloth_arrays=count, cloth_room=room if count else 0)
+
+
+def cloth_in_shared_memory(features: Features, schedule: Schedule) -> dict[str, Memory]:
+    if not schedule.cloth_arrays:
+        return {}
+    length, least = schedule.cloth_room * (3 + features.cables), LARGE_SHARED_BYTES // (8 if features.double else 4) + 1
+    memory = shared_memory(max(length * schedule.cloth_arrays, least), "real").but(atomic=False)
+    return {name: memory.at(k * length, name) for k, name in enumerate(FAST_ARRAYS[: schedule.cloth_arrays])}

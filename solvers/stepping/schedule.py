@@ -31,6 +31,7 @@ class Schedule:
     sorted: Particles are visited in an order that the host refreshes as they mix.
     wide_loops: All teams share a liquid's solve, and the host goes round it. Otherwise it stays within one team.
     fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory, and are gone after the step.
+    cloth_arrays, cloth_room: How many of cloth's `FAST_ARRAYS` are there too, and for how many vertices.
     together: Teams in one of a GPU's thread blocks.
     residents: Blocks that share a multiprocessor's registers.
     """
@@ -44,6 +45,8 @@ class Schedule:
     wide_loops: bool = False
     fast_groups: frozenset[str] = frozenset()
     fast_size: int = 0
+    cloth_arrays: int = 0
+    cloth_room: int = 0
     together: int = 1
     residents: int = 2
 

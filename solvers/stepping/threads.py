@@ -17,6 +17,7 @@ from pliant.solvers.runtime.team import Team
 from pliant.solvers.runtime.warp import WARP, Warp
 from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.chunks import ChunkWorker
+from pliant.solvers.stepping.fast_scratch import cloth_in_shared_memory
 from pliant.solvers.stepping.passes import Pass, without_gradient
 
 Gate = Callable[[Env], Scalar]  # whether an environment takes part
@@ -46,8 +47,10 @@ class Threads:
         """A top-level loop that gives each environment to one team."""
         for team in self._teams():
             fast = self._fast_scratch(team) if fast_scratch and self.schedule.fast_size else None
+            fast_cloth = cloth_in_shared_memory(self.features, self.schedule) if fast_scratch else {}
             for index in loop(team.index, self.arguments["n_envs"], self.schedule.teams):
-                yield self.binding.env(index, index if self.schedule.chunked else team.index, team.lane, fast), team
+                grid = index if self.schedule.chunked else team.index
+                yield self.binding.env(index, grid, team.lane, fast, fast_cloth), team
 
     def run_in_team(self, env: Env, team: Team, steps: Iterable[Pass]) -> None:
         """Phases that need not wait begin on other warps than the one before, so that they do run at once."""

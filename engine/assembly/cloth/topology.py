@@ -1,23 +1,31 @@
 """Joins the pieces of a scene into one mesh, and lists what meets at each of its vertices."""
 
+from collections import Counter
+
 import numpy as np
 from scipy import sparse
 
 from pliant.engine.assembly.cloth import hats
 from pliant.engine.assembly.cloth.rest import Rest
-from pliant.solvers.model.cloth_tables import GROUP, HATS_OVER
+from pliant.solvers.model.cloth_tables import BATCH, GROUP, HATS_OVER
 
 Arrays = dict[str, np.ndarray]
 _BY_VERTEX = ("measure", "director")
 
 
 def joined(rests: list[Rest], x: np.ndarray) -> tuple[Arrays, dict[str, int]]:
-    """The arrays of `cloth_tables` that come from the rest shapes `x`, and their counts."""
+    """The arrays of `cloth_tables` that come from the rest shapes `x`, and their counts.
+
+    `renumbered` has the number that each element takes, in the order of the pieces.
+    """
     arrays = _concatenated(rests)
-    corner, size = arrays["corner"], len(x)
+    arrays["element_piece"] = np.repeat(np.arange(len(rests)), [len(rest.arrays["corner"]) for rest in rests])
+    batch = _batches(arrays["corner"], arrays["opposite"], size := len(x))
+    order, lengths = np.argsort(batch, kind="stable"), np.bincount(batch)
+    arrays = {name: array if name in _BY_VERTEX else array[order] for name, array in arrays.items()}
+    arrays |= {"renumbered": np.argsort(order), "batch": np.stack([lengths.cumsum() - lengths, lengths], 1)}
+    corner = arrays["corner"]
     is_segment = corner[:, 1] == corner[:, 2]
-    pushed = np.where(is_segment[:, None] & (np.arange(3) == 2), arrays["opposite"][:, :1], corner).T.ravel()
-    arrays["corner_count"], arrays["corner_at"] = _lists(size, pushed[pushed >= 0], np.flatnonzero(pushed >= 0))
 
     is_edge, starts, ends = ~is_segment[:, None] | (np.arange(3) == 0), corner, np.roll(corner, -1, 1)
     keys = np.where(is_edge, np.minimum(starts, ends) * size + np.maximum(starts, ends), -1)
@@ -33,11 +41,28 @@ def joined(rests: list[Rest], x: np.ndarray) -> tuple[Arrays, dict[str, int]]:
     arrays |= _hats(sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size)))
     depth = max(int(np.ceil(np.log2(len(corner)) / 2)), 2)
     arrays["leaf"] = _leaves(x[corner].mean(1), 2 * depth)
-    counts = {"vertices": size, "elements": len(corner), "corners": 3 * len(corner), "hats": len(arrays["under"])}
+    arrays["element_by_place"] = by_place = arrays["leaf"][arrays["leaf"] >= 0]
+    arrays["vertex_by_place"] = corner[by_place][_firsts(corner[by_place])]
+    counts = {"vertices": size, "elements": len(corner), "sides": 3 * len(corner)}
+    counts |= {"batches": len(lengths), "hats": len(arrays["under"])}
     counts |= {"tree_depth": depth, "tree_leaves": 4**depth, "tree_nodes": 4**depth // 3}
-    widths = {"most_corners": "corner_at", "most_neighbours": "neighbour", "most_bending": "bending_vertex"}
-    widths["most_under"] = "under"
+    widths = {"most_neighbours": "neighbour", "most_bending": "bending_vertex", "most_under": "under"}
     return arrays, counts | {count: arrays[name].shape[1] for count, name in widths.items()}
+
+
+def _batches(corner: np.ndarray, opposite: np.ndarray, size: int) -> np.ndarray:
+    """Each element joins the first batch that has room, and none of the vertices that it pushes."""
+    is_joint = (corner[:, 1] == corner[:, 2]) & (opposite[:, 0] >= 0)
+    pushed = np.column_stack([corner[:, :2], np.where(is_joint, opposite[:, 0], corner[:, 2])])
+    taken, full, lengths, batches = [0] * size, 0, Counter[int](), []  # a bit for each batch
+    for a, b, c in pushed.tolist():
+        barred = taken[a] | taken[b] | taken[c] | full
+        bit = ~barred & (barred + 1)
+        taken[a], taken[b], taken[c] = taken[a] | bit, taken[b] | bit, taken[c] | bit
+        batches.append(batch := bit.bit_length() - 1)
+        lengths[batch] += 1
+        full |= bit if lengths[batch] == BATCH else 0
+    return np.array(batches)
 
 
 def _hats(edges: sparse.csr_array) -> Arrays:
@@ -67,7 +92,7 @@ def _concatenated(rests: list[Rest]) -> Arrays:
 def _lists(size: int, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How many values each of `size` rows has; and those values, in rows that zeros pad to whole `GROUP`s."""
     order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=size)
-    table = np.zeros((size, -(-counts.max() // GROUP) * GROUP), values.dtype)
+    table = np.zeros((size, -(-max(counts.max(), 1) // GROUP) * GROUP), values.dtype)
     table[rows[order], np.arange(len(rows)) - (counts.cumsum() - counts)[rows[order]]] = values[order]
     return counts, table
 

@@ -9,6 +9,7 @@ from pliant._trace.values import Scalar, Value, apply, pure, record, split_const
 
 _MAX_OFFSET = 2**20
 MAX_ELEMENTS = 2**31 - 1 - _MAX_OFFSET  # Taichi's indices have 32 bits
+LARGE_SHARED_BYTES = 48 * 1024  # all shared arrays have this much room; but one that is larger has its own
 
 
 @dataclass(frozen=True, eq=False)
