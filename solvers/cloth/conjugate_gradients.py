@@ -39,7 +39,7 @@ def start(residual: Callable[[Env, Scalar], Array]) -> Stage:
 
 
 def iterate(features: Features, y: Unknowns, negligible: float | None = None) -> Stage:
-    """While `plan.cloth_goes_on`, until the `size` is under `scratch.cloth_target`. A last step is `rigid_motion`."""
+    """If `plan.cloth_goes_on`, until the `size` is under `scratch.cloth_target`. If `cloth_shifts`, then `rigid_motion`."""
 
     def move_joint(env: Env, dof: Scalar) -> None:
         y.joints(env).add(dof, _step(env) * env.scratch.trial_change[dof])
@@ -51,34 +51,34 @@ def iterate(features: Features, y: Unknowns, negligible: float | None = None) ->
         unknowns[vertex] = moved
         return size
 
-    def descend(*beside: Phase) -> Stage:
+    def descend(flag: str, *beside: Phase) -> Stage:
         """Along the `direction`, whose product with the residual is `cloth_slope`."""
         return [
-            Phase(_push_contact, _going_on(lambda env: env.plan.cloth_coupled[()])),
+            Phase(_push_contact, _if(flag, lambda env: env.plan.cloth_coupled[()])),
             *beside,
             *only_if(features.movable, links.RESPOND, links.GIVE_WAY),
-            elements.in_batches(_push_element, _going_on(1)),
-            Reduction(_multiply, _going_on("vertices"), "cloth_curvature", wide=True),
-            Reduction(move_vertex, _going_on("vertices"), "cloth_size", wide=True),
-            *only_if(features.movable, Phase(move_joint, _going_on(links.touched_dofs), waits=False)),
+            elements.in_batches(_push_element, _if(flag, 1)),
+            Reduction(_multiply, _if(flag, "vertices"), "cloth_curvature", wide=True),
+            Reduction(move_vertex, _if(flag, "vertices"), "cloth_size", wide=True),
+            *only_if(features.movable, Phase(move_joint, _if(flag, links.touched_dofs), waits=False)),
         ]
 
-    turn = [
-        Reduction(preconditioner.move_hat, _going_on("hats"), "cloth_hat_size", wide=True),
-        Phase(_turn, _going_on("vertices")),
+    step = [
+        Reduction(preconditioner.move_hat, _if("cloth_goes_on", "hats"), "cloth_hat_size", wide=True),
+        Phase(_turn, _if("cloth_goes_on", "vertices")),
+        *descend("cloth_goes_on", Phase(_note_slope, waits=False)),
     ]
-    limit = MAX_STEPS * (10 if features.double else 1)
     return [
-        Phase(preconditioner.invert_hat, _going_on("hats")),
-        Loop([*turn, *descend(Phase(_note_slope, waits=False))], limit, done=_is_done),
+        Phase(preconditioner.invert_hat, _if("cloth_goes_on", "hats")),
+        Loop(step, MAX_STEPS * (10 if features.double else 1), done=_is_done),
         *rigid_motion.phases(negligible),
-        Reduction(_aim_rigidly, _going_on("vertices"), "cloth_slope", wide=True),
-        *descend(),
+        Reduction(_aim_rigidly, _if("cloth_shifts", "vertices"), "cloth_slope", wide=True),
+        *descend("cloth_shifts"),
     ]
 
 
-def _going_on(items: Items) -> Callable[[Env], Scalar]:
-    return lambda env: count_of(items, env) * env.plan.cloth_goes_on[()]
+def _if(flag: str, items: Items) -> Callable[[Env], Scalar]:
+    return lambda env: count_of(items, env) * getattr(env.plan, flag)[()]
 
 
 def _keep_remainder(env: Env, vertex: Scalar, residual: Array) -> Scalar:

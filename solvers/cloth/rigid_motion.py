@@ -34,12 +34,12 @@ def phases(negligible: float | None) -> Stage:
         sums[piece.first] = array([*twist, *zeros(RIGID_SUMS - 6)])
         if negligible is not None:
             with when(norm(twist[:3]) + norm(twist[3:]) * turning**0.5 > negligible):
-                env.plan.cloth_unsettled[()] = 1
+                env.plan.cloth_unsettled[()] = env.plan.cloth_goes_on[()] = 1
 
     return [
-        Phase(_sum_share, lambda env: env.count("pieces") * _SHARES * env.plan.cloth_goes_on[()]),
-        Phase(_sum_shares, lambda env: env.count("pieces") * RIGID_SUMS * env.plan.cloth_goes_on[()]),
-        Phase(solve, lambda env: env.count("pieces") * env.plan.cloth_goes_on[()]),
+        Phase(_sum_share, lambda env: env.count("pieces") * _SHARES * env.plan.cloth_shifts[()]),
+        Phase(_sum_shares, lambda env: env.count("pieces") * RIGID_SUMS * env.plan.cloth_shifts[()]),
+        Phase(solve, lambda env: env.count("pieces") * env.plan.cloth_shifts[()]),
     ]
 
 

@@ -134,7 +134,9 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         env.plan.cloth_unsettled[()], env.plan.cloth_jammed[()] = 1, 0
 
     def decide(env: Env, _: Scalar) -> None:
-        """The last round takes no step, so that the joints have always met the final contacts."""
+        """The last round only shifts the pieces, or its small error would add up in their momentum. One that has not
+        converged takes no step at all, so that the joints have met the final contacts.
+        """
         scratch, size = env.scratch, env.scratch.cloth_size[()]
         with when(env.round == 0):
             scratch.cloth_first_size[()] = size
@@ -142,7 +144,8 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         if y is _MULTIPLIERS:
             with when((env.round >= 2) & (size > scratch.cloth_first_size[()])):
                 env.plan.cloth_jammed[()] = 1
-        env.plan.cloth_goes_on[()] = where(is_open & (env.round < limit - 1) & env.finite([size]), 1, 0)
+        may_step = (env.round < limit - 1) & env.finite([size])
+        env.plan.cloth_goes_on[()], env.plan.cloth_shifts[()] = where(is_open & may_step, 1, 0), where(may_step, 1, 0)
         scratch.cloth_target[()], env.plan.cloth_unsettled[()] = (
             maximum(target(env), size * _FORCING ** (1 + features.double)),
             0,

@@ -199,6 +199,7 @@ _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_searching": (),  # edges
     "cloth_unsettled": (),  # whether the last round went far from where it was linearised
     "cloth_goes_on": (),
+    "cloth_shifts": (),  # whether a round moves the pieces as rigid bodies
     "cloth_jammed": (),  # see `cloth.solve`
 }
 # Only scenes with liquid have these.
