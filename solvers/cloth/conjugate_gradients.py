@@ -17,6 +17,7 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Items, Loop, Phase, Reduction, Stage, count_of, only_if
 
 MAX_STEPS = 400
+_FEWEST_STEPS = 16  # of a round that does not reach the target, as a new round costs about half as many
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ def start(residual: Callable[[Env, Scalar], Array]) -> Stage:
 
 
 def iterate(features: Features, y: Unknowns, negligible: float | None = None) -> Stage:
-    """If `plan.cloth_goes_on`, until the `size` is under `scratch.cloth_target`. If `cloth_shifts`, then `rigid_motion`."""
+    """If `plan.cloth_goes_on`, steps until the `size` is under `scratch.cloth_target`, or at least `cloth_forced`.
+
+    If `plan.cloth_shifts`, a last step is `rigid_motion`.
+    """
 
     def move_joint(env: Env, dof: Scalar) -> None:
         y.joints(env).add(dof, _step(env) * env.scratch.trial_change[dof])
@@ -104,7 +108,8 @@ def _step(env: Env) -> Scalar:
 
 def _is_done(env: Env) -> Scalar:
     size = env.scratch.cloth_size[()]
-    return (size <= env.scratch.cloth_target[()]) | ~env.finite([size]) | (_step(env) == 0)
+    has_shrunk = (size <= env.scratch.cloth_forced[()]) & (env.round >= _FEWEST_STEPS)
+    return (size <= env.scratch.cloth_target[()]) | has_shrunk | ~env.finite([size]) | (_step(env) == 0)
 
 
 def _turn(env: Env, vertex: Scalar) -> None:

@@ -25,7 +25,7 @@ from pliant.solvers.rigid.joint_forces import System
 
 _SOLUTION = solver.Unknowns(lambda env: env.cloth.work.solution, lambda env: env.scratch.change)
 _MULTIPLIERS = solver.Unknowns(lambda env: env.cloth.work.residual.adjoint, lambda env: env.scratch.residual.adjoint)
-_TOLERANCE = 1e-4  # [m/s] of a substep's velocities, in float32
+_TOLERANCE = 2e-4  # [m/s] of a substep's velocities, in float32
 _FORCING = 1e-2  # by which a round shrinks the size of the residual, if that is not enough
 _ROUNDS = 24
 
@@ -128,7 +128,7 @@ def _adjoint(features: Features) -> Stage:
 
 
 def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Callable[[Env], Scalar]) -> Stage:
-    limit, negligible = _ROUNDS * (4 if features.double else 1), 2 * _TOLERANCE if y is _SOLUTION else None
+    limit, negligible = _ROUNDS * (4 if features.double else 1), _TOLERANCE if y is _SOLUTION else None
 
     def begin(env: Env, _: Scalar) -> None:
         env.plan.cloth_unsettled[()], env.plan.cloth_jammed[()] = 1, 0
@@ -146,10 +146,8 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
                 env.plan.cloth_jammed[()] = 1
         may_step = (env.round < limit - 1) & env.finite([size])
         env.plan.cloth_goes_on[()], env.plan.cloth_shifts[()] = where(is_open & may_step, 1, 0), where(may_step, 1, 0)
-        scratch.cloth_target[()], env.plan.cloth_unsettled[()] = (
-            maximum(target(env), size * _FORCING ** (1 + features.double)),
-            0,
-        )
+        scratch.cloth_target[()], scratch.cloth_forced[()] = target(env), size * _FORCING ** (1 + features.double)
+        env.plan.cloth_unsettled[()] = 0
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]
     return [Phase(begin, waits=False), Loop(round_, limit, flag="cloth_goes_on")]

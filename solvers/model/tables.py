@@ -187,7 +187,7 @@ _CLOTH_SCRATCH: dict[str, Shape] = {
     "cloth_inertia": ("dofs", "dofs"),
     "cloth_trial_wrench": ("links", 6),
     # See `cloth.conjugate_gradients`.
-    **{f"cloth_{name}": () for name in ("size", "first_size", "enough", "ample", "target")},
+    **{f"cloth_{name}": () for name in ("size", "first_size", "enough", "ample", "target", "forced")},
     **{f"cloth_{name}": () for name in ("hat_size", "slope", "curvature")},
 }
 _CLOTH_PLAN: dict[str, Shape] = {
