@@ -12,7 +12,7 @@ jams, that would make them grow, and the substep's adjoint goes without it.
 from collections.abc import Callable
 
 from pliant._trace import Array, Scalar, Variable, loop, when
-from pliant._trace.maths import array, clamp, constant, maximum, where
+from pliant._trace.maths import array, clamp, constant, where
 from pliant.solvers.cloth import conjugate_gradients as solver
 from pliant.solvers.cloth import contact_law, contacts, elements, links, preconditioner
 from pliant.solvers.cloth.contacts import Contact, Kind

@@ -5,6 +5,7 @@ import torch
 from cloth_cases import RUBBER, TABLE, TOWEL, ball, box, build, cable, crossings, run, sheet
 
 import pliant
+from pliant.solvers.model import packing
 
 
 def laundry(n_envs=1, bending=2e-6, modulus=2e6, scene=(), **options):
@@ -121,3 +122,22 @@ def test_pins_go_after_a_link_that_is_drawn_and_stay_with_vertices_that_are_put_
     moved = (shape(sim) - start)[:, start[0, :, 0] > 0.0295]
     assert (moved[:, :6, 1] - jump[:, None]).abs().max() < 2e-5
     assert (moved[:, 6] - moved.new_tensor([0, 0, 0.01])).abs().max() < 2e-5
+
+
+def with_room_for_pairs(monkeypatch, room):
+    counts = packing._cloth_counts
+    monkeypatch.setattr(packing, "_cloth_counts", lambda model: counts(model) | {"cloth_pairs": room})
+    return laundry(on_failure="flag")
+
+
+def test_a_search_that_takes_several_rounds_finds_the_same(monkeypatch):
+    roomy, cramped = laundry(), with_room_for_pairs(monkeypatch, 256)
+    roomy.step(30), cramped.step(30)
+    assert not cramped.failed and torch.equal(shape(roomy), shape(cramped))
+
+
+def test_a_search_that_runs_out_of_rounds_is_flagged(monkeypatch):
+    sim = with_room_for_pairs(monkeypatch, 2)
+    sim.step()
+    with pytest.raises(pliant.SimulationError, match="cloth has too many contacts"):
+        sim.check()
