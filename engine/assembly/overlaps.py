@@ -39,7 +39,7 @@ def warn_of_overlaps(assembly: Assembly, model: Model, poses: list[np.ndarray]) 
 
 
 def _of_cloth(assembly: Assembly, model: Model, poses: list[np.ndarray]) -> Iterator[_Overlap]:
-    """Vertices that are buried in a soft body, or in a shape that they are not pinned to."""
+    """Vertices that are buried in a soft body, or in a rigid body or robot that they are not pinned to."""
     if not assembly.pieces:
         return
     drawn, arrays = _drawn(assembly), model.cloth.arrays
@@ -48,9 +48,12 @@ def _of_cloth(assembly: Assembly, model: Model, poses: list[np.ndarray]) -> Iter
         x, piece = arrays["x"][(arrays["piece"] == plan.index) & (arrays["pin"] < 0)], model.pieces[plan.index]
         if name in drawn or not len(x):
             continue
-        bounds, holders = np.array([x.min(0), x.max(0)]), {pin.link for pin in plan.pins if pin.link}
+        bounds, holders = (
+            np.array([x.min(0), x.max(0)]),
+            {assembly.part(it.pin.to).entity for it in plan.pins if it.pin.to},
+        )
         for other in others:
-            if other.entity not in drawn and not other.links & holders and _meet(bounds, other.region.bounds):
+            if other.entity not in drawn | holders and _meet(bounds, other.region.bounds):
                 depth = float(other.region.depth(x).max())
                 if depth > max(piece.spacing / 2, other.tolerance) + other.region.error:
                     yield _Overlap(replace(other, entity=name, name=name), other, Penetration(depth, 0.0))

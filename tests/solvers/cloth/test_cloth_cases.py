@@ -6,7 +6,7 @@ import cloth_cases as cases
 import numpy as np
 import pytest
 from cloth_cases import TABLE, TOWEL, ball, box, build, cable, crossings, points, run, sheet
-from scenery import check, miss, robot, series
+from scenery import check, robot, series
 
 pytestmark = pytest.mark.slow
 
@@ -152,7 +152,7 @@ def test_a_steel_rod_topples_as_a_rigid_one_does():
     check("toppling [rad]", math.atan2(x, z) - tilt, exact.y[0, -1] - tilt, rel=0.05)
 
 
-@pytest.mark.parametrize("modulus", [1.5e8, miss(5e9)])
+@pytest.mark.parametrize("modulus", [1.5e8, 5e9])
 def test_a_limp_thread_runs_off_a_smooth_post(modulus):
     thread = {"type": "rod", "youngs_modulus": modulus, "bending_factor": 1e4 / modulus}
     check("running off", cases.running_off(thread), 1, rel=0.1)
