@@ -45,7 +45,8 @@ def with_fast_cloth(schedule: Schedule, packing: Packing) -> Schedule:
     """Where a team has a multiprocessor to itself, the vectors of cloth's solve take the rest of its shared memory."""
     if schedule.lanes != CLOTH_LANES:
         return schedule
-    most = torch.cuda.get_device_properties(runtime().device).shared_memory_per_block_optin
+    card = torch.cuda.get_device_properties(runtime().device)
+    most = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
     room = -(-packing.counts["vertices"] // CLOTH_LANES) * CLOTH_LANES
     free, each = most - _SHARED_BYTES - _SPARE_BYTES, room * (3 + packing.features.cables) * runtime().dtype.itemsize
     count = min(free // each, len(FAST_ARRAYS)) if free > LARGE_SHARED_BYTES else 0
