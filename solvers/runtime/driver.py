@@ -1,7 +1,6 @@
 """NVIDIA's driver, asked directly for what torch and Taichi do not tell."""
 
 import ctypes
-import os
 import shlex
 import sys
 import warnings
@@ -11,9 +10,9 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError
+from pliant._trace.ptx import DRIVER
 from pliant.solvers.runtime.library_alias import load_alias
 
-_NAME = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _STACK_SIZE_LIMIT = 0  # CUDA's number for it
 _TORCH_FOR_CUDA = {12: "torch==2.10.0", 13: "torch==2.13.0"}  # a build runs on any driver of its major version or later
 
@@ -21,7 +20,7 @@ _TORCH_FOR_CUDA = {12: "torch==2.10.0", 13: "torch==2.13.0"}  # a build runs on 
 @cache
 def _library() -> Any:
     try:
-        return ctypes.CDLL(_NAME)
+        return ctypes.CDLL(DRIVER)
     except OSError:
         return None
 
@@ -76,7 +75,7 @@ def show_to_taichi() -> None:
         try:
             ctypes.CDLL("libcuda.so")
         except OSError:
-            load_alias("libcuda.so", _NAME)
+            load_alias("libcuda.so", DRIVER)
 
 
 def shrink_stacks() -> None:

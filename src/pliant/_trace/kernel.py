@@ -1,8 +1,9 @@
 """Compiles traced code with Taichi, and launches it on torch tensors with little overhead."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import taichi as ti
@@ -10,10 +11,12 @@ import torch
 from taichi._lib import core
 
 from pliant._errors import InputError
-from pliant._trace import access, program
+from pliant._trace import access, program, ptx
 from pliant._trace.cpu_memory import TEAM_MEMORY, place_shared_arrays, widen_addresses
 from pliant._trace.emit import Emitter
-from pliant._trace.trace import Argument, trace
+from pliant._trace.ptx_cache import CachedPtx
+from pliant._trace.trace import Argument, Trace, trace
+from pliant._trace.values import Value
 from pliant._trace.vectorise import vectorise
 
 _OPTIONS = {
@@ -25,6 +28,7 @@ _OPTIONS = {
     "make_thread_local": False,
     "make_cpu_multithreading_loop": False,  # or short loops, as over environments, run on one thread
     "debug": False,
+    "check_out_of_bound": False,
     "default_ip": ti.i32,
 }
 
@@ -42,11 +46,9 @@ class Kernel:
         self.name, self.body, self._fast_math = name, body, fast_math
         self._compiled_name = name if residents == 2 else access.RESIDENT_NAMES[residents]
         self._program: Any = None
-        self._kernel: Any = None
-        self._compiled: Any = None
         self._on_gpu = False
-        self._team_memory: torch.Tensor | None = None
-        self._used: list[tuple[tuple[int], str]] = []
+        self._used: list[str] = []
+        self._launch: Callable[[Sequence[Any]], None]
 
     @property
     def is_compiled(self) -> bool:
@@ -55,60 +57,84 @@ class Kernel:
     def __call__(self, **arguments: Argument) -> None:
         running = program.current()
         if running is self._program:  # after a new `ti.init` it compiles again, and torch still has the memory
-            return self._launch(running, arguments)
-        on_gpu = program.device_type() == "cuda"  # a CPU keeps its vectors whole
-        scalars = {"force_scalarize_matrix": on_gpu, "real_matrix_scalarize": on_gpu}
-        with program.configured(_OPTIONS | scalars | {"fast_math": self._fast_math}):
-            if running is not self._program:  # another thread may have got here first
-                with _collector_paused():
-                    self._compile(running, arguments)
-            self._launch(running, arguments)  # machine code is made at the first launch
+            return self._launch(self._values(arguments))
+        on_gpu = program.device_type() == "cuda"
+        options = {"force_scalarize_matrix": on_gpu, "real_matrix_scalarize": on_gpu}  # a CPU keeps its vectors whole
+        with program.configured(_OPTIONS | options | {"fast_math": self._fast_math, "print_kernel_asm": on_gpu}):
+            if running is self._program:  # another thread got here first
+                return self._launch(self._values(arguments))
+            with _collector_paused():
+                self._on_gpu = on_gpu
+                (self._start_on_gpu if on_gpu else self._start_on_cpu)(running, trace(self.body, arguments), arguments)
             self._program = running
 
-    def _launch(self, running: Any, arguments: Mapping[str, Argument]) -> None:
-        context = self._kernel.make_launch_context()
-        for slot, name in self._used:
+    def _values(self, arguments: Mapping[str, Argument]) -> list[Any]:
+        """Those that are used, a tensor as its address."""
+        values = []
+        for name in self._used:
             value = arguments[name]
-            if type(value) is int:
-                context.set_arg_int(slot, value)
-            elif isinstance(value, torch.Tensor):
+            if type(value) is not int and isinstance(value, torch.Tensor):
                 if value.is_cuda != self._on_gpu:
                     raise InputError(
                         f"Taichi runs on {program.device_type()}, but the kernel {self.name} was given `{name}` on "
                         f"{value.device}. If you call ti.init, give it the device that pliant runs on."
                     )
-                context.set_arg_int(slot, value.data_ptr())
-            else:
-                context.set_arg_float(slot, value)
-        if self._team_memory is not None:
-            context.set_arg_int((len(self._used),), self._team_memory.data_ptr())
-        if self._on_gpu:
-            return program.in_stream_order(running.launch_kernel, self._compiled, context)
-        running.launch_kernel(self._compiled, context)
+                value = value.data_ptr()
+            values.append(value)
+        return values
 
-    def _compile(self, running: Any, arguments: Mapping[str, Argument]) -> None:
-        traced = trace(self.body, arguments)
-        self._on_gpu, live = program.device_type() == "cuda", traced.live
-        if not self._on_gpu:
-            widen_addresses(live)
-            live = vectorise(traced.root)
-        team_bytes = 0 if self._on_gpu else place_shared_arrays(traced.root, live, traced.double)
-        used = {name: symbol for name, symbol in traced.symbols.items() if symbol in live}
+    def _parameters(self, traced: Trace, live: set[Value]) -> list[Value]:
+        self._used = [name for name, symbol in traced.symbols.items() if symbol in live]
+        return [traced.symbols[name] for name in self._used]
 
-        def build(kernel: Any) -> None:
-            emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live)
-            kernel.finalize_rets()
-            for name, symbol in used.items():
-                emitter.declare(kernel, name, symbol)
-            if team_bytes:
-                emitter.declare(kernel, "team_memory", TEAM_MEMORY)
-            kernel.finalize_params()
-            emitter.kernel(traced.root)
+    def _start_on_cpu(self, running: Any, traced: Trace, arguments: Mapping[str, Argument]) -> None:
+        """Compiles, and makes the first launch, in which Taichi makes machine code."""
+        widen_addresses(traced.live)
+        live = vectorise(traced.root)
+        memory = torch.empty(place_shared_arrays(traced.root, live, traced.double), dtype=torch.uint8, device="cpu")
+        bound = _compiled(running, self.name, traced, live, [*self._parameters(traced, live), TEAM_MEMORY])
+        self._launch = lambda values: bound([*values, memory.data_ptr()])()
+        self._launch(self._values(arguments))
 
-        self._team_memory = torch.empty(team_bytes, dtype=torch.uint8, device="cpu") if team_bytes else None
-        self._kernel = running.create_kernel(build, self._compiled_name, core.AutodiffMode.NONE)
-        self._compiled = running.compile_kernel(running.config(), running.get_device_caps(), self._kernel)
-        self._used = [((slot,), name) for slot, name in enumerate(used)]
+    def _start_on_gpu(self, running: Any, traced: Trace, arguments: Mapping[str, Argument]) -> None:
+        """Makes the first launch. That is Taichi's if the PTX is not in the cache, and no later one is."""
+        config, parameters = running.config(), self._parameters(traced, traced.live)
+        values = self._values(arguments)
+        entry = CachedPtx(self._compiled_name, traced, config, torch.cuda.get_device_capability(0))
+        code = cached = entry.read()
+        if code is None:
+            with program.changed(config, {"offline_cache": False}):
+                first_launch = _compiled(running, self._compiled_name, traced, traced.live, parameters)(values)
+            entry.write(code := program.in_stream_order(ptx.captured, first_launch))
+        module = ptx.Module(code, traced, parameters, config.saturating_grid_dim)
+        self._launch = partial(program.in_stream_order, module.launch)
+        if cached:
+            self._launch(values)
+
+
+def _compiled(
+    running: Any, name: str, traced: Trace, live: set[Value], parameters: list[Value]
+) -> Callable[[Sequence[Any]], Callable[[], None]]:
+    """Has Taichi compile. Returns what binds the parameters' values to a launch."""
+
+    def build(kernel: Any) -> None:
+        emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live)
+        kernel.finalize_rets()
+        for symbol in parameters:
+            emitter.declare(kernel, symbol.detail, symbol)
+        kernel.finalize_params()
+        emitter.kernel(traced.root)
+
+    kernel = running.create_kernel(build, name, core.AutodiffMode.NONE)
+    compiled = running.compile_kernel(running.config(), running.get_device_caps(), kernel)
+
+    def bind(values: Sequence[Any]) -> Callable[[], None]:
+        context = kernel.make_launch_context()
+        for slot, value in enumerate(values):
+            (context.set_arg_int if type(value) is int else context.set_arg_float)((slot,), value)
+        return partial(running.launch_kernel, compiled, context)
+
+    return bind
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import taichi as ti
 import torch
@@ -13,6 +13,7 @@ from taichi.lang import impl
 
 from pliant._errors import InputError
 
+_Result = TypeVar("_Result")
 _forked = False  # Taichi's threads, and CUDA, do not outlive a fork
 _configuring = threading.Lock()
 
@@ -51,26 +52,45 @@ def device_type() -> str:
 @contextmanager
 def configured(options: Mapping[str, Any]) -> Iterator[None]:
     """Compiles the block's kernels with these options, whatever `ti.init` or the environment chose."""
-    with _configuring:
-        config = current().config()
-        before = {name: copy.deepcopy(getattr(config, name)) for name in options}  # a type is a view of its field
-        try:
-            for name, value in options.items():
-                setattr(config, name, value)
-            yield
-        finally:
-            for name, value in before.items():
-                setattr(config, name, value)
+    with _configuring, changed(current().config(), options):
+        yield
 
 
-def in_stream_order(launch: Callable[..., None], *arguments: Any) -> None:
+@contextmanager
+def changed(config: Any, options: Mapping[str, Any]) -> Iterator[None]:
+    """Changes more options, within `configured`."""
+    before = {name: copy.deepcopy(getattr(config, name)) for name in options}  # a type is a view of its field
+    try:
+        for name, value in options.items():
+            setattr(config, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(config, name, value)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Keeps Taichi's mere remarks out of the log, where a caller's `ti.init` has let them in."""
+    before = next((level for level in (ti.TRACE, ti.DEBUG, ti.INFO) if ti.is_logging_effective(level)), None)
+    if before:
+        ti.set_logging_level(ti.WARN)
+    try:
+        yield
+    finally:
+        if before:
+            ti.set_logging_level(before)
+
+
+def in_stream_order(launch: Callable[..., _Result], *arguments: Any) -> _Result:
     """Taichi launches on CUDA's default stream. This keeps a launch in order with torch's work on another."""
     if not torch._C._cuda_getCurrentRawStream(0):  # the public way to ask costs microseconds
         return launch(*arguments)
     own, default = torch.cuda.current_stream(0), torch.cuda.default_stream(0)
     default.wait_stream(own)
-    launch(*arguments)
+    result = launch(*arguments)
     own.wait_stream(default)
+    return result
 
 
 def _note_fork() -> None:

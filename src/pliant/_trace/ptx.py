@@ -1,0 +1,108 @@
+"""Takes the PTX that Taichi makes of a kernel, and launches PTX through NVIDIA's driver as Taichi would."""
+
+import ctypes
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pliant._trace import program
+from pliant._trace.trace import Trace
+from pliant._trace.values import Value
+
+DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+_MOST_STATIC_BYTES = 48 * 1024  # Taichi leaves a larger shared array to be sized by the launch
+_MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
+
+
+def captured(first_launch: Callable[[], None]) -> bytes:
+    """Makes a kernel's `first_launch`, a C function, while `print_kernel_asm` is set.
+
+    Taichi then writes the PTX to the working folder, so that is changed for the launch. The three calls hold the GIL,
+    and no Python runs between them, so no other thread finds itself in the wrong folder.
+    """
+    system, home = ctypes.PyDLL("kernel32" if os.name == "nt" else None), os.getcwd()
+    change, as_path = (system.SetCurrentDirectoryW, str) if os.name == "nt" else (system.chdir, os.fsencode)
+    with tempfile.TemporaryDirectory(prefix="pliant-") as folder, program.silenced():
+        calls = [partial(change, as_path(folder)), partial(first_launch), partial(change, as_path(home))]
+        try:
+            list(map(partial.__call__, calls))
+        finally:
+            calls[-1]()
+        (file,) = Path(folder).glob("*.ptx")
+        return file.read_bytes().rstrip(b"\0")
+
+
+class Module:
+    """A kernel's PTX, loaded. Each top-level loop is a function, which finds its arguments in a device's buffer.
+
+    Args:
+        parameters: The trace's symbols that it takes, in order.
+        most_blocks: Of a launch. A function goes round until it has done all its teams.
+    """
+
+    def __init__(self, ptx: bytes, traced: Trace, parameters: Sequence[Value], most_blocks: int) -> None:
+        types = {"int": ctypes.c_int32, "real": ctypes.c_double if traced.double else ctypes.c_float}
+        fields = [(f"_{k}", ctypes.c_int64 if p.op == "tensor" else types[p.kind]) for k, p in enumerate(parameters)]
+        self._layout = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
+        self._conversions = [float if p.op != "tensor" and p.kind == "real" else int for p in parameters]
+        self._size = ctypes.c_size_t(ctypes.sizeof(self._layout))
+        self._buffer = torch.empty(self._size.value, dtype=torch.uint8, device="cuda:0")
+        self._address, self._lock = ctypes.c_void_p(self._buffer.data_ptr()), threading.Lock()
+        self._context = (ctypes.c_void_p * 4)(self._address)  # Taichi's RuntimeContext, of which they read no more
+        by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
+
+        module, self._launches = ctypes.c_void_p(), []
+        _call("cuCtxSetCurrent", _primary_context())
+        _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
+        entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
+        loops = [statement for statement in traced.root.statements if statement in traced.live and statement.body]
+        for (name, _), teams in zip(entries, loops, strict=True):
+            function, shared, lanes = ctypes.c_void_p(), _dynamic_bytes(teams, traced), teams.detail
+            _call("cuModuleGetFunction", ctypes.byref(function), module, name)
+            if shared:
+                _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, shared)
+            blocks = min(-(-teams.args[1] // lanes), most_blocks)
+            self._launches.append((function, blocks, 1, 1, lanes, 1, 1, shared, None, by_address, None))
+
+    def launch(self, values: Sequence[Any]) -> None:
+        """On CUDA's default stream, whose order keeps the buffer from changing too soon."""
+        arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)])
+        with self._lock:
+            _call("cuCtxSetCurrent", _primary_context())
+            _call("cuMemcpyHtoDAsync_v2", self._address, ctypes.byref(arguments), self._size, None)
+            for launch in self._launches:
+                _call("cuLaunchKernel", *launch)
+
+
+def _dynamic_bytes(teams: Value, traced: Trace) -> int:
+    assert teams.body is not None
+    widths = {"int": 4, "long": 8, "real": 8 if traced.double else 4}
+    sizes = (s.detail * widths[s.kind] for s in teams.body.walk() if s.op == "shared" and s in traced.live)
+    return sum(size for size in sizes if size > _MOST_STATIC_BYTES)
+
+
+@cache
+def _driver() -> Any:
+    return ctypes.PyDLL(DRIVER)  # which keeps the GIL: giving it up would cost more than these calls
+
+
+@cache
+def _primary_context() -> ctypes.c_void_p:
+    """The one that torch and Taichi use. A new thread has none until it is told."""
+    context = ctypes.c_void_p()
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    return context
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if code := getattr(_driver(), function)(*arguments):
+        reason = ctypes.c_char_p()
+        _driver().cuGetErrorString(code, ctypes.byref(reason))
+        raise RuntimeError(f"CUDA error {code} in {function}: {(reason.value or b'unknown').decode()}")

@@ -1,0 +1,95 @@
+"""Keeps a GPU kernel's PTX on disk. Taichi's cache stops before LLVM's optimiser, which takes seconds in every process.
+
+A file is named for all that its code depends on, the trace above all, so it is never stale. It ends with its own
+checksum, and one that is damaged counts as missing.
+"""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import taichi as ti
+
+from pliant._trace import access
+from pliant._trace.statements import Block
+from pliant._trace.trace import Trace
+from pliant._trace.values import Value
+
+_CHECKSUM = 64  # characters
+
+
+class CachedPtx:
+    """The entry of one kernel, for Taichi's `config` as it is now and a GPU of this compute `capability`."""
+
+    def __init__(self, name: str, traced: Trace, config: Any, capability: tuple[int, int]) -> None:
+        names = (option for option in dir(config) if not option.startswith(("_", "offline_cache", "cpu_")))
+        options = [(option, str(getattr(config, option))) for option in names]
+        key = _checksum(repr((name, options, capability, _compiler(), _described(traced))).encode())
+        self._folder = Path(config.offline_cache_file_path, "ptx") if config.offline_cache else None
+        self._name, self._room = f"{key.decode()}.ptx", config.offline_cache_max_size_of_files
+
+    def read(self) -> bytes | None:
+        if self._folder is None:
+            return None
+        try:
+            stored = (self._folder / self._name).read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self._folder / self._name)  # the longest unused go first
+        return stored[:-_CHECKSUM] if stored[-_CHECKSUM:] == _checksum(stored[:-_CHECKSUM]) else None
+
+    def write(self, ptx: bytes) -> None:
+        """A folder that is full or read-only only costs time, as with Taichi's own cache."""
+        if self._folder is None:
+            return
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as own:
+                Path(own, self._name).write_bytes(ptx + _checksum(ptx))
+                Path(own, self._name).replace(self._folder / self._name)
+            used = 0
+            for path in sorted(self._folder.glob("*.ptx"), key=lambda path: -path.stat().st_mtime_ns):
+                if (used := used + path.stat().st_size) > self._room:
+                    path.unlink()
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()
+
+
+@cache
+def _compiler() -> tuple[Any, ...]:
+    """All that lies between a trace and its PTX."""
+    sources = [Path(__file__).with_name(name) for name in ("emit.py", "kernel.py")]
+    return ti.__version__, *(_checksum(path.read_bytes()) for path in (*sources, access.bitcode("cuda")))
+
+
+def _described(traced: Trace) -> list[Any]:
+    """What `emit` reads of a trace, with numbers in place of its values."""
+    numbers: dict[Value, tuple[int]] = {}
+    rows: list[Any] = [traced.double]
+
+    def describe(statement: Value) -> None:
+        numbers[statement] = (len(numbers),)
+        args = [numbers[a] if isinstance(a, Value) else a for a in statement.args]
+        detail = getattr(statement.detail, "constant", statement.detail)  # of a `Memory`
+        rows.append((statement.op, statement.kind, detail, *args))
+        if statement.body is not None:
+            describe_all(statement.body)
+
+    def describe_all(block: Block) -> None:
+        for statement in block.statements:
+            if statement in traced.live:
+                describe(statement)
+        rows.append(None)
+
+    for symbol in traced.symbols.values():
+        if symbol in traced.live:
+            describe(symbol)
+    describe_all(traced.root)
+    return rows

@@ -1,0 +1,85 @@
+"""The cache of a GPU's PTX, and launches from it."""
+
+import os
+import threading
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from pliant._trace import Kernel, barrier, kernel, parallel, program, shared_memory, teams, when
+from pliant._trace.ptx_cache import CachedPtx
+from pliant._trace.trace import trace
+
+
+def scaling(factor, x, y, count, shift, constant=False, lanes=32, nested=False):
+    for i in parallel(count, 4, lanes):
+        with when(i > 0):
+            y[i] = x.but(constant=constant)[i] * factor + shift
+            if nested:
+                y[i + count] = 1.0
+        if not nested:
+            y[i + count] = 1.0
+
+
+def entry(folder, body=None, dtype=torch.float32, capability=(9, 0), **options):
+    config = SimpleNamespace(offline_cache=True, offline_cache_file_path=folder, offline_cache_max_size_of_files=250)
+    vars(config).update({"fast_math": True} | options)
+    arguments = {"x": torch.ones(3, dtype=dtype), "y": torch.ones(6, dtype=dtype), "count": 3, "shift": 0.5}
+    return CachedPtx("scaling", trace(body or partial(scaling, 2.0), arguments), config, capability)
+
+
+def test_whatever_changes_the_code_misses(tmp_path):
+    entry(tmp_path).write(b"code")
+    assert entry(tmp_path).read() == b"code"
+    changes = [{"constant": True}, {"lanes": 64}, {"nested": True}]
+    others = [{"body": partial(scaling, 2.0, **change)} for change in changes]
+    others += [{"body": partial(scaling, 2 + 1e-15)}, {"dtype": torch.float64}, {"capability": (8, 6)}]
+    others += [{"fast_math": False}, {"offline_cache": False}]
+    assert [entry(tmp_path, **other).read() for other in others] == [None] * len(others)
+
+
+def test_a_damaged_file_misses_and_the_longest_unused_goes_first(tmp_path):
+    first, second, third = (entry(tmp_path, partial(scaling, factor)) for factor in (2.0, 3.0, 4.0))
+    first.write(b"a" * 40)
+    second.write(b"b" * 40)
+    for path in tmp_path.glob("ptx/*"):
+        os.utime(path, (0, 0))
+    first.read()
+    third.write(b"c" * 40)
+    assert [bool(kept.read()) for kept in (first, second, third)] == [True, False, True]
+    for path in tmp_path.glob("ptx/*"):
+        path.write_bytes(path.read_bytes()[1:])
+    assert first.read() is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_second_process_would_launch_without_taichi(tmp_path, monkeypatch, dtype):
+    size = 60 * 1024 // dtype.itemsize  # too large for static shared memory
+
+    def body(x, y, count, shift):
+        scaling(3.0, x, y, count, shift)
+        for _, lane in teams(1, 64):
+            shared = shared_memory(size, "real")
+            shared[size - 1 - lane] = y[lane]
+            y.add(count + lane, shared[size - 64 + lane + barrier()])
+
+    def check(launch, shift):
+        x, y = torch.arange(64, dtype=dtype, device="cuda"), torch.zeros(128, dtype=dtype, device="cuda")
+        launch(x=x, y=y, count=64, shift=shift)
+        scaled = torch.where(x > 0, 3 * x + shift, 0)
+        assert torch.equal(y, torch.cat([scaled, 1 + scaled.flip(0)]))
+        checked.append(shift)
+
+    checked = []
+    monkeypatch.chdir(tmp_path)
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path / "cache")}):
+        check(first := Kernel("cached", body), 0.5)
+        check(first, 2)
+        monkeypatch.setattr(kernel, "_compiled", lambda *_: pytest.fail("It was compiled again."))
+        check(second := Kernel("cached", body), 1.5)
+    (thread := threading.Thread(target=check, args=(second, -1.0))).start()
+    thread.join()
+    assert checked == [0.5, 2, 1.5, -1.0] and os.listdir() == ["cache"]
