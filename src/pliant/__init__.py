@@ -6,6 +6,7 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 from pliant._errors import InputError, SimulationError
+from pliant._memory import collector_paused as _collector_paused
 
 # Taichi reads these as it is imported. The first stops a network call.
 os.environ.setdefault("TI_SKIP_VERSION_CHECK", "ON")
@@ -56,10 +57,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
-    if name in ("materials", "scenes", "specs"):
-        return importlib.import_module(f"pliant.{name}")
+    with _collector_paused():
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
+        if name in ("materials", "scenes", "specs"):
+            return importlib.import_module(f"pliant.{name}")
     raise AttributeError(f"module 'pliant' has no attribute {name!r}")
 
 

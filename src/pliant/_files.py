@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
 from pliant._errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -74,6 +72,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     """Refuses a second writer of `path`, in any process. The lock is on a file beside it, so readers go on."""
+    import filelock  # slow to import, and most runs record nothing
+
     marker = path.with_name(f".{path.name}.lock")
     try:
         held = filelock.FileLock(marker, timeout=0, thread_local=False).acquire()

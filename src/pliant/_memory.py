@@ -1,6 +1,7 @@
 """How much of the host's memory this process may still take."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,3 +33,15 @@ def _room_in_cgroups(root: Path) -> Iterator[int]:
 
 def _entry(path: Path, name: str) -> int:
     return int(dict(line.split()[:2] for line in path.read_text().splitlines())[name])
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For importing and tracing, which make many objects and drop few: a search for garbage would only slow them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

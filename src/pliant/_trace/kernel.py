@@ -1,8 +1,6 @@
 """Compiles traced code with Taichi, and launches it on torch tensors with little overhead."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +9,7 @@ import torch
 from taichi._lib import core
 
 from pliant._errors import InputError
+from pliant._memory import collector_paused
 from pliant._trace import access, program, ptx
 from pliant._trace.cpu_memory import TEAM_MEMORY, place_shared_arrays, widen_addresses
 from pliant._trace.emit import Emitter
@@ -63,7 +62,7 @@ class Kernel:
         with program.configured(_OPTIONS | options | {"fast_math": self._fast_math, "print_kernel_asm": on_gpu}):
             if running is self._program:  # another thread got here first
                 return self._launch(self._values(arguments))
-            with _collector_paused():
+            with collector_paused():
                 self._on_gpu = on_gpu
                 (self._start_on_gpu if on_gpu else self._start_on_cpu)(running, trace(self.body, arguments), arguments)
             self._program = running
@@ -135,15 +134,3 @@ def _compiled(
         return partial(running.launch_kernel, compiled, context)
 
     return bind
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing makes many objects and drops few, so a search for garbage would only slow it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
