@@ -27,16 +27,17 @@ def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def weld_and_tell(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `weld`, with a mask of the faces that stay."""
     corners = faces.ravel()
-    columns = vertices.take(corners, 0).T.astype(float, order="C")
+    used = np.bincount(corners, minlength=len(vertices)) > 0
+    columns = vertices.compress(used, 0).T.astype(float, order="C")
     extents = np.ptp(columns, 1, keepdims=True)
     columns -= columns.min(1, keepdims=True)
     columns *= (2**_BITS - 1) / np.maximum(extents, 1e-3 * extents.max() or 1)
     x, y, z = np.rint(columns).astype(np.int64)
-    _, same = np.unique(x << 2 * _BITS | y << _BITS | z, return_inverse=True)
+    same = np.unique(x << 2 * _BITS | y << _BITS | z, return_inverse=True)[1][(used.cumsum() - 1)[corners]]
     merged = np.empty(same.max() + 1, int)
     merged[same] = corners
-    faces = same.reshape(-1, 3)
-    faces = faces[stays := (faces != np.roll(faces, 1, 1)).all(1)]
+    a, b, c = same.reshape(-1, 3).T
+    faces = same.reshape(-1, 3).compress(stays := (a != b) & (b != c) & (c != a), 0)
     kept = np.bincount(faces.ravel(), minlength=len(merged)) > 0
     return vertices[merged[kept]], (kept.cumsum() - 1)[faces], stays
 
@@ -60,7 +61,7 @@ def _mend(vertices: np.ndarray, faces: np.ndarray, edges: Edges) -> Mended:
     if turned.any():
         faces = np.where(turned[:, None], faces[:, ::-1], faces)
         edges = Edges(faces)
-    count, triangles = part.max() + 1, vertices[faces]
+    count, triangles = part.max() + 1, vertices.take(faces, 0)
     sizes = np.bincount(part, areas(triangles))
     if gap_areas.sum() > _SMALL_HOLES * sizes.sum():
         return Mended(vertices, faces, np.zeros((0, 3, 3)), False, count)

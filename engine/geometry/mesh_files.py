@@ -93,6 +93,10 @@ def _parse(path: Path) -> MeshFile:
             return MeshFile(vertices, faces, unit=unit)
         import trimesh
 
+        if kind == "stl" and text is None:  # the reader alone: making a Trimesh of it would take twenty times as long
+            with path.open("rb") as file:
+                found = trimesh.exchange.stl.load_stl(file)
+            return MeshFile(np.array(found.get("vertices", ()), float), np.array(found.get("faces", ()), int))
         source = path if text is None else io.BytesIO(text.encode())
         mesh = trimesh.load(source, kind, process=False, skip_materials=True)
     if is_gltf(path):

@@ -32,9 +32,10 @@ class MeshSolid(Solid):
         lower, upper = vertices.min(0), vertices.max(0)
         self.offset, self.thickness = (lower + upper) / 2, thickness
         mesh = mend(vertices - self.offset, faces)
-        triangles = np.concatenate([mesh.vertices[mesh.faces], mesh.patches])
+        triangles = np.concatenate([mesh.vertices.take(mesh.faces, 0), mesh.patches])
         a, b, c = np.moveaxis(triangles, 1, 0)
-        sizes, longest = areas(triangles), np.sqrt(np.max([np.square(e).sum(1) for e in (a - b, b - c, c - a)], 0))
+        sides = a - b, b - c, c - a
+        sizes, longest = areas(triangles), np.sqrt(np.max([np.einsum("ti,ti->t", e, e) for e in sides], 0))
         kept = 2 * sizes > 1e-7 * (upper - lower).max() * longest  # a sliver has no nearest point
         own = kept[: len(mesh.faces)]
         if not own.any():
@@ -43,8 +44,8 @@ class MeshSolid(Solid):
         self.closed = mesh.sealed and bool(self._enclosed > 1e-6 * sizes.sum() ** 1.5)
         kept[len(mesh.faces) :] &= self.closed
         self.vertices: np.ndarray = mesh.vertices
-        self.triangles: np.ndarray = triangles[kept]
-        self._faces, self._areas, self._parts = mesh.faces[own], sizes[kept], mesh.parts
+        self.triangles: np.ndarray = triangles.compress(kept, 0)
+        self._faces, self._areas, self._parts = mesh.faces.compress(own, 0), sizes[kept], mesh.parts
         self._half_extents = (upper - lower) / 2
 
     def half_extents(self) -> np.ndarray:
