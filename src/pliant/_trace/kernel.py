@@ -1,5 +1,6 @@
 """Compiles traced code with Taichi, and launches it on torch tensors with little overhead."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -44,28 +45,26 @@ class Kernel:
     def __init__(self, name: str, body: Callable[..., None], fast_math: bool = True, residents: int = 2) -> None:
         self.name, self.body, self._fast_math = name, body, fast_math
         self._compiled_name = name if residents == 2 else access.RESIDENT_NAMES[residents]
-        self._program: Any = None
+        # Weak, as Taichi writes its cache only when the program is dropped, and an autograd graph may never be.
+        self._program: Callable[[], Any] = lambda: None
+        self.is_compiled = False
         self._on_gpu = False
         self._used: list[str] = []
         self._launch: Callable[[Sequence[Any]], None]
 
-    @property
-    def is_compiled(self) -> bool:
-        return self._program is not None
-
     def __call__(self, **arguments: Argument) -> None:
         running = program.current()
-        if running is self._program:  # after a new `ti.init` it compiles again, and torch still has the memory
+        if running is self._program():  # after a new `ti.init` it compiles again, and torch still has the memory
             return self._launch(self._values(arguments))
         on_gpu = program.device_type() == "cuda"
         options = {"force_scalarize_matrix": on_gpu, "real_matrix_scalarize": on_gpu}  # a CPU keeps its vectors whole
         with program.configured(_OPTIONS | options | {"fast_math": self._fast_math, "print_kernel_asm": on_gpu}):
-            if running is self._program:  # another thread got here first
+            if running is self._program():  # another thread got here first
                 return self._launch(self._values(arguments))
             with collector_paused():
                 self._on_gpu = on_gpu
                 (self._start_on_gpu if on_gpu else self._start_on_cpu)(running, trace(self.body, arguments), arguments)
-            self._program = running
+            self._program, self.is_compiled = weakref.ref(running), True
 
     def _values(self, arguments: Mapping[str, Argument]) -> list[Any]:
         """Those that are used, a tensor as its address."""
@@ -131,6 +130,6 @@ def _compiled(
         context = kernel.make_launch_context()
         for slot, value in enumerate(values):
             (context.set_arg_int if type(value) is int else context.set_arg_float)((slot,), value)
-        return partial(running.launch_kernel, compiled, context)
+        return partial(program.current().launch_kernel, compiled, context)
 
     return bind

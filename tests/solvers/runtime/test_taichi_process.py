@@ -97,3 +97,23 @@ def test_a_side_stream_gives_the_same_run():
                 sim.step()
             ends.append(sim["cube"].positions.cpu())
     assert torch.equal(*ends)
+
+
+OUTLIVING = """
+import ctypes, torch, pliant
+from pliant._trace import Kernel, parallel
+
+def fill(x):
+    for i in parallel(1, 1):
+        x[i] = 3.0
+
+pliant.init("cpu")
+(kernel := Kernel("fill", fill))(x=torch.ones(1))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(kernel))  # as a cycle through torch's graph does
+"""
+
+
+def test_the_cache_is_written_though_a_kernel_is_never_dropped(tmp_path):
+    cache = {"TI_OFFLINE_CACHE_FILE_PATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", OUTLIVING], env=os.environ | cache, check=True, timeout=300)
+    assert list(tmp_path.glob("*.tic"))
