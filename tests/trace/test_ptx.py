@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pliant._trace import Kernel, barrier, kernel, parallel, program, shared_memory, teams, when
+from pliant._trace import Kernel, barrier, kernel, parallel, program, ptx, shared_memory, teams, when
+from pliant._trace.interpreter import Interpreter
 from pliant._trace.ptx_cache import CachedPtx
 from pliant._trace.trace import trace
 
@@ -83,3 +84,24 @@ def test_a_second_process_would_launch_without_taichi(tmp_path, monkeypatch, dty
     (thread := threading.Thread(target=check, args=(second, -1.0))).start()
     thread.join()
     assert checked == [0.5, 2, 1.5, -1.0] and os.listdir() == ["cache"]
+
+
+@pytest.mark.gpu
+def test_equal_kernels_compile_where_nothing_can_be_cached(tmp_path):
+    (tmp_path / "file").touch()
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path / "file")}):
+        for _ in range(2):
+            x, y = torch.ones(3, device="cuda"), torch.zeros(6, device="cuda")
+            Kernel("uncached", partial(scaling, 5.0))(x=x, y=y, count=3, shift=0.5)
+            assert y.tolist() == [0, 5.5, 5.5, 1, 1, 1]
+
+
+def test_the_switch_stops_every_loop():
+    def body(x, y):
+        scaling(2.0, x, y, 3, 0.5)
+        scaling(2.0, y, x.at(3), 3, 0.5)
+
+    for goes, expected in ((0, [0] * 6), (1, [0, 5.5, 5.5, 1, 1, 1])):
+        given = {"x": torch.tensor([1.0] * 3 + [0] * 6), "y": torch.zeros(6)}
+        Interpreter(ptx.with_switch(trace(body, given))).run(given | {"": goes})
+        assert given["x"][3:].tolist() == expected and given["y"].any() == goes

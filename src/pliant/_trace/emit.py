@@ -29,9 +29,9 @@ _RENAMED = {
 
 
 class Emitter:
-    """Emits one kernel. A tensor argument is its address."""
+    """Emits one kernel. A tensor argument is its address. A `salt` changes Taichi's key for it, and no code."""
 
-    def __init__(self, builder: Any, real: Any, live: set[Value]) -> None:
+    def __init__(self, builder: Any, real: Any, live: set[Value], salt: bytes = b"") -> None:
         self.builder, self.live = builder, live
         self._arguments: dict[Value, Any] = {}
         self.expressions: dict[Value, Any] = {}
@@ -43,7 +43,7 @@ class Emitter:
         self._bitcode = access.bitcode("cuda" if self._on_gpu else sys.platform)
         # Even with fast math, Taichi's root on a GPU is a long, exact one.
         self._has_quick_root = self._on_gpu and config.fast_math and real == ti.f32
-        self._calls = hashlib.sha256(self._bitcode.read_bytes())
+        self._calls = hashlib.sha256(self._bitcode.read_bytes() + salt)
         self.types = {"bool": ti.u1, "int": ti.i32, "long": ti.i64, "real": real}
         self.where = core.DebugInfo("")
 

@@ -1,5 +1,6 @@
 """Compiles traced code with Taichi, and launches it on torch tensors with little overhead."""
 
+import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -59,11 +60,11 @@ class Kernel:
         on_gpu = program.device_type() == "cuda"
         options = {"force_scalarize_matrix": on_gpu, "real_matrix_scalarize": on_gpu}  # a CPU keeps its vectors whole
         with program.configured(_OPTIONS | options | {"fast_math": self._fast_math, "print_kernel_asm": on_gpu}):
-            if running is self._program():  # another thread got here first
-                return self._launch(self._values(arguments))
-            with collector_paused():
-                self._on_gpu = on_gpu
-                (self._start_on_gpu if on_gpu else self._start_on_cpu)(running, trace(self.body, arguments), arguments)
+            if running is not self._program():  # another thread may have got here first
+                with collector_paused():
+                    self._on_gpu = on_gpu
+                    (self._compile_for_gpu if on_gpu else self._compile_for_cpu)(running, trace(self.body, arguments))
+            self._launch(self._values(arguments))  # at which Taichi makes a CPU's machine code
             self._program, self.is_compiled = weakref.ref(running), True
 
     def _values(self, arguments: Mapping[str, Argument]) -> list[Any]:
@@ -85,38 +86,32 @@ class Kernel:
         self._used = [name for name, symbol in traced.symbols.items() if symbol in live]
         return [traced.symbols[name] for name in self._used]
 
-    def _start_on_cpu(self, running: Any, traced: Trace, arguments: Mapping[str, Argument]) -> None:
-        """Compiles, and makes the first launch, in which Taichi makes machine code."""
+    def _compile_for_cpu(self, running: Any, traced: Trace) -> None:
         widen_addresses(traced.live)
         live = vectorise(traced.root)
         memory = torch.empty(place_shared_arrays(traced.root, live, traced.double), dtype=torch.uint8, device="cpu")
         bound = _compiled(running, self.name, traced, live, [*self._parameters(traced, live), TEAM_MEMORY])
         self._launch = lambda values: bound([*values, memory.data_ptr()])()
-        self._launch(self._values(arguments))
 
-    def _start_on_gpu(self, running: Any, traced: Trace, arguments: Mapping[str, Argument]) -> None:
-        """Makes the first launch. That is Taichi's if the PTX is not in the cache, and no later one is."""
-        config, parameters = running.config(), self._parameters(traced, traced.live)
-        values = self._values(arguments)
+    def _compile_for_gpu(self, running: Any, traced: Trace) -> None:
+        """Taichi makes PTX only at a launch, so it is given one that does nothing."""
+        config, parameters = running.config(), [*self._parameters(traced, traced.live), ptx.GOES]
+        traced = ptx.with_switch(traced)
         entry = CachedPtx(self._compiled_name, traced, config, torch.cuda.get_device_capability(0))
-        code = cached = entry.read()
-        if code is None:
-            with program.changed(config, {"offline_cache": False}):
-                first_launch = _compiled(running, self._compiled_name, traced, traced.live, parameters)(values)
-            entry.write(code := program.in_stream_order(ptx.captured, first_launch))
-        module = ptx.Module(code, traced, parameters, config.saturating_grid_dim)
-        self._launch = partial(program.in_stream_order, module.launch)
-        if cached:
-            self._launch(values)
+        if (code := entry.read()) is None:
+            with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
+                bound = _compiled(running, self._compiled_name, traced, traced.live, parameters, salt=os.urandom(8))
+            entry.write(code := ptx.captured(bound([0] * len(parameters))))
+        self._launch = partial(program.in_stream_order, ptx.Module(code, traced, config.saturating_grid_dim).launch)
 
 
 def _compiled(
-    running: Any, name: str, traced: Trace, live: set[Value], parameters: list[Value]
+    running: Any, name: str, traced: Trace, live: set[Value], parameters: list[Value], salt: bytes = b""
 ) -> Callable[[Sequence[Any]], Callable[[], None]]:
     """Has Taichi compile. Returns what binds the parameters' values to a launch."""
 
     def build(kernel: Any) -> None:
-        emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live)
+        emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live, salt)
         kernel.finalize_rets()
         for symbol in parameters:
             emitter.declare(kernel, symbol.detail, symbol)

@@ -1,4 +1,4 @@
-"""Takes the PTX that Taichi makes of a kernel, and launches PTX through NVIDIA's driver as Taichi would."""
+"""Takes the PTX that Taichi makes of a kernel, and launches PTX through NVIDIA's driver."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,25 @@ from typing import Any
 import torch
 
 from pliant._trace import program
+from pliant._trace.control import when
+from pliant._trace.statements import current_block, live_statements, new_trace
 from pliant._trace.trace import Trace
 from pliant._trace.values import Value
 
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
-_MOST_STATIC_BYTES = 48 * 1024  # Taichi leaves a larger shared array to be sized by the launch
+GOES = Value("argument", (), "int", "goes")
+_MOST_STATIC_BYTES = 48 * 1024  # a larger shared array is sized by the launch, which Taichi's own fails to do
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
+
+
+def with_switch(traced: Trace) -> Trace:
+    """With a last argument, `GOES`. It does nothing if that is 0."""
+    for teams in _loops(traced):
+        assert teams.body is not None
+        with new_trace(notes_lines=False) as outer, when(GOES):
+            current_block().statements = teams.body.statements
+        teams.body = outer
+    return replace(traced, symbols=traced.symbols | {"": GOES}, live=live_statements(traced.root) | {GOES})
 
 
 def captured(first_launch: Callable[[], None]) -> bytes:
@@ -43,15 +57,16 @@ class Module:
     """A kernel's PTX, loaded. Each top-level loop is a function, which finds its arguments in a device's buffer.
 
     Args:
-        parameters: The trace's symbols that it takes, in order.
+        traced: From `with_switch`.
         most_blocks: Of a launch. A function goes round until it has done all its teams.
     """
 
-    def __init__(self, ptx: bytes, traced: Trace, parameters: Sequence[Value], most_blocks: int) -> None:
+    def __init__(self, ptx: bytes, traced: Trace, most_blocks: int) -> None:
+        parameters = [symbol for symbol in traced.symbols.values() if symbol in traced.live]
         types = {"int": ctypes.c_int32, "real": ctypes.c_double if traced.double else ctypes.c_float}
         fields = [(f"_{k}", ctypes.c_int64 if p.op == "tensor" else types[p.kind]) for k, p in enumerate(parameters)]
         self._layout = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
-        self._conversions = [float if p.op != "tensor" and p.kind == "real" else int for p in parameters]
+        self._conversions = [float if p.op != "tensor" and p.kind == "real" else int for p in parameters[:-1]]
         self._size = ctypes.c_size_t(ctypes.sizeof(self._layout))
         self._buffer = torch.empty(self._size.value, dtype=torch.uint8, device="cuda:0")
         self._address, self._lock = ctypes.c_void_p(self._buffer.data_ptr()), threading.Lock()
@@ -62,8 +77,7 @@ class Module:
         _call("cuCtxSetCurrent", _primary_context())
         _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
-        loops = [statement for statement in traced.root.statements if statement in traced.live and statement.body]
-        for (name, _), teams in zip(entries, loops, strict=True):
+        for (name, _), teams in zip(entries, _loops(traced), strict=True):
             function, shared, lanes = ctypes.c_void_p(), _dynamic_bytes(teams, traced), teams.detail
             _call("cuModuleGetFunction", ctypes.byref(function), module, name)
             if shared:
@@ -73,12 +87,16 @@ class Module:
 
     def launch(self, values: Sequence[Any]) -> None:
         """On CUDA's default stream, whose order keeps the buffer from changing too soon."""
-        arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)])
+        arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)], 1)
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
             _call("cuMemcpyHtoDAsync_v2", self._address, ctypes.byref(arguments), self._size, None)
             for launch in self._launches:
                 _call("cuLaunchKernel", *launch)
+
+
+def _loops(traced: Trace) -> list[Value]:
+    return [statement for statement in traced.root.statements if statement.op == "teams" and statement in traced.live]
 
 
 def _dynamic_bytes(teams: Value, traced: Trace) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 import taichi as ti
 
 from pliant._trace import access
+from pliant._trace.memory import Memory
 from pliant._trace.statements import Block
 from pliant._trace.trace import Trace
 from pliant._trace.values import Value
@@ -65,7 +66,7 @@ def _checksum(data: bytes) -> bytes:
 @cache
 def _compiler() -> tuple[Any, ...]:
     """All that lies between a trace and its PTX."""
-    sources = [Path(__file__).with_name(name) for name in ("emit.py", "kernel.py")]
+    sources = [Path(__file__).with_name(name) for name in ("emit.py", "kernel.py", "ptx.py")]
     return ti.__version__, *(_checksum(path.read_bytes()) for path in (*sources, access.bitcode("cuda")))
 
 
@@ -77,7 +78,9 @@ def _described(traced: Trace) -> list[Any]:
     def describe(statement: Value) -> None:
         numbers[statement] = (len(numbers),)
         args = [numbers[a] if isinstance(a, Value) else a for a in statement.args]
-        detail = getattr(statement.detail, "constant", statement.detail)  # of a `Memory`
+        detail = statement.detail
+        if isinstance(detail, Memory):  # its buffer and offsets are among the arguments
+            detail = [value for name, value in vars(detail).items() if name not in ("buffer", "offset", "adjoint")]
         rows.append((statement.op, statement.kind, detail, *args))
         if statement.body is not None:
             describe_all(statement.body)
