@@ -90,8 +90,10 @@ class Kernel:
         widen_addresses(traced.live)
         live = vectorise(traced.root)
         memory = torch.empty(place_shared_arrays(traced.root, live, traced.double), dtype=torch.uint8, device="cpu")
-        bound = _compiled(running, self.name, traced, live, [*self._parameters(traced, live), TEAM_MEMORY])
-        self._launch = lambda values: bound([*values, memory.data_ptr()])()
+        own = [memory] if len(memory) else []
+        parameters = [*self._parameters(traced, live), *[TEAM_MEMORY] * len(own)]
+        bound = _compiled(running, self._compiled_name, traced, live, parameters)
+        self._launch = lambda values: bound([*values, *map(torch.Tensor.data_ptr, own)])()
 
     def _compile_for_gpu(self, running: Any, traced: Trace) -> None:
         """Taichi makes PTX only at a launch, so it is given one that does nothing."""
