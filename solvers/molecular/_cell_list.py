@@ -8,7 +8,7 @@ Their arguments:
     home: For each point, (7,): its bin, the cells that it moved, and the bin's tag, which tells apart nearby bins that
         share a bucket.
     first: Where each bucket starts among the points, once they are sorted by bucket.
-    order, sorted_xyz, sorted_tags: Those points.
+    order, sorted_xyz, sorted_tags: Those `n_points`; their coordinates are (3, M), for a CPU's vectors.
     centres: The n atoms whose neighbours are wanted, in that order too, so that those of a bin search together.
     limit: The squared cutoff [Å²].
 """
@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
+from pliant._trace import Array, Memory, Scalar, Table, Variable, independent, loop, when
 from pliant._trace.maths import array, every, floor, maximum, to_int, to_long, where
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.launch import each, each_in_team, workers
@@ -103,8 +103,9 @@ def _candidates(i: Scalar, given: dict[str, Any]) -> Iterator[tuple[Scalar, Arra
             for cells_c, c, centre in bins_along(2, in_line):
                 cells, bucket, tag = array([cells_a, cells_b, cells_c]), frame.bucket((a, b, c)), _tag((a, b, c))
                 itself = where((cells_a | cells_b | cells_c) == 0, i, -1)
-                for slot in loop(first[bucket], first[bucket + 1]):
-                    d = _rows(given["sorted_xyz"], 3)[slot] - centre
+                for item in independent(first[bucket + 1] - first[bucket]):
+                    slot = first[bucket] + item
+                    d = array([_rows(given["sorted_xyz"], given["n_points"])[axis, slot] for axis in range(3)]) - centre
                     yield order[slot], cells, every([d @ d < given["limit"], tags[slot] == tag, order[slot] != itself])
 
 
@@ -132,6 +133,6 @@ def _tag(bins: tuple[Scalar, ...]) -> Scalar:
     return (bins[0] & 1023) << 20 | (bins[1] & 1023) << 10 | bins[2] & 1023
 
 
-def _rows(memory: Memory, width: int) -> Table:
+def _rows(memory: Memory, width: Scalar) -> Table:
     """Of an array that the kernel only reads."""
     return Table(memory.but(constant=True), (0, width))

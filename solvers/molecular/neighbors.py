@@ -148,12 +148,15 @@ def _sorted_into_bins(
     given = {name: torch.from_numpy(np.ascontiguousarray(array)).to(device) for name, array in frames.items()}
     first = torch.zeros(int(buckets.sum()) + 1, dtype=torch.int32, device=device)
     wrapped, home, bucket = torch.empty_like(points), first.new_empty(len(points), 7), first.new_empty(len(points))
-    given |= {"wrapped": wrapped, "home": home}
+    given |= {"wrapped": wrapped, "home": home, "n_points": len(points)}
     place = kernel(_cell_list.place, torch.float64, ieee=True)
     place(points=points, count=len(points), bucket=bucket, first=first, **given)
     _check_pairs(int(first.long().square().sum()) // (16 * copies), cutoff)  # a crowded bin: refuse before counting
     order = bucket.sort(stable=True).indices
-    given |= {"sorted_xyz": wrapped.index_select(0, order), "sorted_tags": home[:, 6].index_select(0, order)}
+    given |= {
+        "sorted_xyz": wrapped.index_select(0, order).T.contiguous(),
+        "sorted_tags": home[:, 6].index_select(0, order),
+    }
     return given | {"first": first.cumsum(0, dtype=torch.int32), "order": order.int(), "limit": squared_limit(cutoff)}
 
 
