@@ -103,7 +103,8 @@ class Kernel:
         if (code := entry.read()) is None:
             with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
                 bound = _compiled(running, self._compiled_name, traced, traced.live, parameters, salt=os.urandom(8))
-            entry.write(code := ptx.captured(bound([0] * len(parameters))))
+            zeros = [0.0 if (symbol.op, symbol.kind) == ("argument", "real") else 0 for symbol in parameters]
+            entry.write(code := ptx.captured(bound(zeros)))
         self._launch = partial(program.in_stream_order, ptx.Module(code, traced, config.saturating_grid_dim).launch)
 
 
