@@ -11,8 +11,8 @@ from pliant.solvers.model.layout import Layout, Tables
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
 
-_LISTED = 121  # shapes; with more nearby, particles look at all that the scene has
-LAYOUT = Layout("neighbourhood", {"box": (2, 3), "count": (), "shapes": (_LISTED,)})
+_LISTED = 120  # shapes; with more nearby, particles look at all that the scene has
+LAYOUT = Layout("neighbourhood", {"box": (2, 3), "count": (), "spare": (), "shapes": (_LISTED,)})
 _EMPTY = array([[2**30] * 3, [0] * 3])
 
 
@@ -21,6 +21,7 @@ class Neighbourhood:
 
     def __init__(self, team: Team, memory: Memory) -> None:
         self._team, self._notes = team, Tables(LAYOUT, memory)
+        self.spare = self._notes.spare
 
     def reset(self) -> None:
         with when(self._team.lane == 0):
@@ -28,9 +29,10 @@ class Neighbourhood:
 
     def measure(self, env: Env, chunk: Chunk) -> None:
         own = Variable(_EMPTY)
-        for slot in chunk.active_slots(self._team):
+        for slot in chunk.at_once(self._team):
             base, (lower, upper) = Stencil(env, chunk.body.before(slot).x[()]).base, own.get()
-            own.set(array([minimum(lower, base), maximum(upper, base + 2)]))
+            widened = array([minimum(lower, base), maximum(upper, base + 2)])
+            own.set(where(chunk.body.is_active(slot), widened, own.get()))
         box = self._notes.box
         for axis, (lower, upper) in enumerate(own.get().T):
             with when(lower < box[0, axis]):

@@ -25,18 +25,19 @@ _CLING = 16  # the shear across the last sliver of a cell, relative to that acro
 
 
 def resolve(
-    env: Env, node: Scalar, mass: Scalar, velocity: Array, share: Scalar, tell_links: bool, links_moved: bool
+    env: Env, node: Scalar, keys: Array, mass: Scalar, velocity: Array, share: Scalar, links_moved: bool
 ) -> Array:
     """The node's velocity after contact.
 
     Args:
+        keys: Its claims.
         share: The part of a contact that is enforced here. A liquid's pressure sees to the rest.
-        tell_links: Adds the impulse and inertia to each link's sums.
-        links_moved: Includes the links' change of velocity in this substep.
+        links_moved: Includes the links' change of velocity in this substep. Otherwise it adds the impulse and inertia
+            to each link's sums.
     """
     grid, features = env.grid, env.features
     followed = Variable(zeros(3))
-    for key in grid.claims[node]:
+    for key in keys:
         change = Variable(zeros(3))
         with when(key != 0):
             slot, body, index, probe = read_key(env, key)
@@ -62,7 +63,7 @@ def resolve(
                 followed.add(gained)
                 if links_moved or not features.movable:
                     shape.tell_pads(point, -mass * (difference + gained), env.world.cell_size, particle)
-                if tell_links and features.links:
+                if features.links and not links_moved:
                     shape.tell_link(point, -mass * difference, mass * following)
             if features.liquids and (links_moved or not features.movable):
                 inside = clamp(1 - height * (1 / (_WETTED * env.world.cell_size)), 0.0, 1.0) * (1 - share)

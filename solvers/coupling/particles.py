@@ -13,7 +13,7 @@ from pliant._trace import Array, Scalar, Variable, frozen, when
 from pliant._trace.maths import array, clamp, maximum, minimum, sign, to_int, to_long, to_real, where, zeros
 from pliant.solvers.coupling.shapes import MAX_LOOKAHEAD, STICKY_REACH, WALL_REACH, PlacedShape, main_axis
 from pliant.solvers.coupling.springs import Touches
-from pliant.solvers.grid.stencil import Stencil, Steps
+from pliant.solvers.grid.stencil import Stencil, Steps, stencil_index
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import UNLIMITED, Form, Surface
 from pliant.solvers.particles.soft_body import SoftBody
@@ -41,42 +41,36 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
     x, v = particle.x[()], particle.v[()]
     reach = body.radius + minimum(_SKIN * dx + 2 * body.h * np.abs(v).sum(), MAX_LOOKAHEAD * dx)
 
-    def nearby(thin_only: bool = False) -> Iterator[_Wall]:
+    def nearby(wanted: Callable[[Scalar], Scalar] = lambda _: True) -> Iterator[_Wall]:
         for index in shapes(env):
             shape = PlacedShape(env, index)
-            with when(shape.may_touch(x - reach, x + reach) & (shape.record.wall > 0 if thin_only else True)):
+            with when(wanted(index)), when(shape.may_touch(x - reach, x + reach)):
                 for wall in shape.walls(x):
                     yield index, shape, *wall
 
-    across = _nodes_across_wall(env, x, nearby(thin_only=True)) if features.thin_walls else 0
     nearest, touches = Variable(array([UNLIMITED, -1])), Touches()
+    across, claimed = Variable(0), Variable(0)  # bits for nodes; and for shapes, round and round
 
     def claim(key: Scalar, axis: Scalar, normal: Array, depth: Scalar) -> None:
         """The nodes that lie less than `depth` [cells] from the particle along `normal`."""
         stencil = Stencil(env, x)
-        nodes = grid.stencil_nodes(body.field, stencil, across)
+        nodes = grid.stencil_nodes(body.field, stencil, across.get())
         least_weight = maximum(_LEAST_WEIGHT, grid.negligible_weight(body.mass, body.field))
         for steps, arm in _stencil_nodes(stencil, unrolled=False):
             weight = stencil.weight(0, steps[0]) * stencil.weight(1, steps[1]) * stencil.weight(2, steps[2])
             with when((normal @ arm < depth) & (weight > least_weight)):
                 grid.claims.update("max", (nodes(steps), axis), key)
 
-    for index, shape, probe, distance, normal in nearby():
+    def meet(index: Scalar, shape: PlacedShape, probe: Scalar, distance: Scalar, normal: Array, now: bool) -> None:
+        """Claims nodes if the particle is close enough; or, unless `now`, notes that it may have to."""
         surface, (radius, skin) = shape.record.surface, core(env, body, shape.record.surface)
         gap = distance - radius
-        if features.solids:
-            with when((distance < body.standoff) & (radius < body.radius)):
-                touches.add(main_axis(normal), distance, index, probe)
         approach = maximum((shape.velocity(x) - v) @ normal * body.h, 0.0)
         margin = minimum(skin + 2 * approach, MAX_LOOKAHEAD * dx)
         margin = where(surface == Surface.STICKY, maximum(margin, STICKY_REACH * dx), margin)
-        if Surface.SINK in features.surfaces:
-            with when((surface == Surface.SINK) & (distance < 0)):
-                nearest.set(array([-UNLIMITED, _SUNK]))
-        if features.grains_stick:
-            with when((surface == Surface.STICKY) & (gap < 0) & body.has(lambda law: law.granular)):
-                nearest.set(array([-UNLIMITED, minimum(nearest.get()[1], _STUCK)]))
         with when((gap < margin) & (surface != Surface.SINK)):
+            if not now:
+                return claimed.set(claimed.get() | 1 << index % 32)
             lead = where(surface == Surface.STICKY, approach, minimum(_CLOSING * approach, skin + approach))
             depth = (_claimed_height(env, radius, distance - lead) - distance) / dx
             key = _key(env, 0.5 - gap / (4 * dx), slot, body.index, index, probe)
@@ -85,6 +79,26 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
             closer = (distance < best) | ((distance == best) & (index < best_index))
             with when(closer & (shape.record.owner != 0)):  # the domain's own walls are a plain clamp
                 nearest.set(array([distance, index]))
+
+    for index, shape, probe, distance, normal in nearby():
+        surface, (radius, _) = shape.record.surface, core(env, body, shape.record.surface)
+        if features.solids:
+            with when((distance < body.standoff) & (radius < body.radius)):
+                touches.add(main_axis(normal), distance, index, probe)
+        if Surface.SINK in features.surfaces:
+            with when((surface == Surface.SINK) & (distance < 0)):
+                nearest.set(array([-UNLIMITED, _SUNK]))
+        if features.grains_stick:
+            with when((surface == Surface.STICKY) & (distance < radius) & body.has(lambda law: law.granular)):
+                nearest.set(array([-UNLIMITED, minimum(nearest.get()[1], _STUCK)]))
+        if features.thin_walls:
+            with when((shape.record.wall > 0) & (distance < WALL_REACH * dx)):
+                across.set(across.get() | _nodes_across_wall(env, x, shape, distance, normal))
+        meet(index, shape, probe, distance, normal, now=not features.thin_walls)
+    if features.thin_walls:  # only now is it known which nodes are the particle's
+        with when(claimed.get() != 0):
+            for wall in nearby(lambda index: claimed.get() >> index % 32 & 1):
+                meet(*wall, now=True)
     if Surface.PIN in features.surfaces:
         pin = env.of_particle("pin_of", body.index, slot)
         with when(pin >= 0):
@@ -94,7 +108,7 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
     if features.obstacles or features.grains_stick:
         grid.notes.nearest[slot] = nearest.get()[1]
     if features.thin_walls:
-        grid.notes.across[slot] = across
+        grid.notes.across[slot] = across.get()
 
 
 def core(env: Env, body: SoftBody, surface: Scalar = Surface.SOLID) -> tuple[Scalar, Scalar]:
@@ -121,26 +135,26 @@ def allowed_speed(env: Env, body: SoftBody, distance: Scalar, height: Scalar) ->
     return (clamp(gap, 0.0, skin) / _CLOSING + maximum(gap - skin, 0.0)) / env.substep()
 
 
-def keep_outside(env: Env, body: SoftBody, slot: Scalar, x: Array, v: Array) -> Array:
+def keep_outside(env: Env, body: SoftBody, slot: Scalar, nearest: Scalar, x: Array, v: Array) -> Array:
     """The particle's next position. A last guard stops it short of a surface, however thin; a sink takes it.
 
     A grain that touches a sticky wall stays, though nodes further out move: it has no cohesion to hold those back.
     """
     moved = x + body.h * v
     if env.features.grains_stick:
-        moved = where(env.grid.notes.nearest[slot] == _STUCK, x, moved)
+        moved = where(nearest == _STUCK, x, moved)
     if not env.features.obstacles:
         return moved
-    index, push = env.grid.notes.nearest[slot], Variable(array([0.0] * 3))
-    with when(index >= 0):
-        shape = PlacedShape(env, index)
+    push = Variable(zeros(3))
+    with when(nearest >= 0):
+        shape = PlacedShape(env, nearest)
         distance, normal = shape.distance(x)
         expected = distance + body.h * ((v - shape.velocity(x) - shape.kick(x)) @ normal)
         radius = core(env, body)[0]
         wanted = minimum(CLOSEST * radius, distance + 0.25 * radius)
         push.set(normal * maximum(0.0, wanted - expected))
     if Surface.SINK in env.features.surfaces:
-        with frozen(), when(index == _SUNK):
+        with frozen(), when(nearest == _SUNK):
             body.after(slot).active[()] = 0.0
             env.plan.sunk.update("add", body.index, 1)
     return moved + push.get()
@@ -148,24 +162,17 @@ def keep_outside(env: Env, body: SoftBody, slot: Scalar, x: Array, v: Array) -> 
 
 def _stencil_nodes(stencil: Stencil, unrolled: bool) -> Iterator[tuple[Steps, Array]]:
     for i in stencil.steps(unrolled):
-        for j in stencil.steps(unrolled):
+        for j in range(3):
             for k in range(3):
                 yield (i, j, k), array([stencil.arm(axis, step) for axis, step in enumerate((i, j, k))])
 
 
-def _nodes_across_wall(env: Env, position: Array, walls: Iterator[_Wall]) -> Scalar:
+def _nodes_across_wall(env: Env, position: Array, shape: PlacedShape, distance: Scalar, normal: Array) -> Scalar:
     """As in CPIC (Hu et al. 2018). But such a node is swapped for a copy, not dropped, so no mass or stress is lost."""
-    dx, across = env.world.cell_size, Variable(0)
-    for _, shape, _, distance, normal in walls:
-        with when(distance < WALL_REACH * dx):
-            # A node in the wall's very middle must go to one side only.
-            middle = (distance + shape.record.wall) / dx + 0.01 * sign(normal @ array([1.0, 0.71, 0.43]))
-            beyond = [
-                where(normal @ arm + middle < 0, 1 << (9 * i + 3 * j + k), 0)
-                for (i, j, k), arm in _stencil_nodes(Stencil(env, position), unrolled=True)
-            ]
-            across.set(across.get() | sum(beyond))
-    return across.get()
+    # A node in the wall's very middle must go to one side only.
+    middle = (distance + shape.record.wall) / env.world.cell_size + 0.01 * sign(normal @ array([1.0, 0.71, 0.43]))
+    nodes = _stencil_nodes(Stencil(env, position), unrolled=True)
+    return sum(where(normal @ arm + middle < 0, 1 << stencil_index(steps), 0) for steps, arm in nodes)
 
 
 def _widths(env: Env) -> list[Scalar]:

@@ -115,18 +115,23 @@ def _sum_over_walls(env: Env, body: SoftBody, slot: Scalar, count: Scalar, term:
         lag, stiffness = _DAMPING / rate, h * rate * rate
         modulus = body.mass * rate * rate / (2 * body.radius) ** 2  # [Pa/m]
 
-        def wall(place: Scalar) -> tuple[PlacedShape, Scalar, Array, Array]:
-            name = env.grid.notes.touches[slot, place]
+        def wall(name: Scalar) -> Array:
+            """The overlap, the normal, and the particle's velocity past it."""
             shape = PlacedShape(env, name // _PROBES)
             distance, normal = shape.wall_seen_from(x, name % _PROBES)
             normal = _off_the_edge(shape, body, x, distance, normal) if env.features.thin_walls else normal
-            return shape, body.standoff - distance, normal, v - shape.velocity(x)
+            return array([body.standoff - distance, *normal, *(v - shape.velocity(x))])
 
-        _, deepest, closest_normal, relative = wall(0)
+        closest = wall(env.grid.notes.touches[slot, 0])
+        deepest, closest_normal, relative = closest[0], closest[1:4], closest[4:]
         most_pressed = clamp(stored[3] - body.elapsed * (relative @ closest_normal), 0.0, maximum(deepest, 0.0))
         drawn, terms = Variable(zeros(4)), Variable(zeros(3))
         for place in loop(count):
-            shape, overlap, normal, relative = wall(place)
+            name, found = env.grid.notes.touches[slot, place], Variable(closest)
+            with when(place > 0):
+                found.set(wall(name))
+            shape, own = PlacedShape(env, name // _PROBES), found.get()
+            overlap, normal, relative = own[0], own[1:4], own[4:]
             pressed = maximum(most_pressed + overlap - deepest, 0.0)
             load = clamp(pressed - lag * (relative @ normal), 0.0, 2 * pressed)
             limit = body.by_material(partial(_friction, env.friction(shape.record), load, modulus), 0.0)

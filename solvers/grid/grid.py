@@ -1,6 +1,6 @@
 """The background grid of one environment, as the physics sees it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from pliant._trace import Array, Memory, Scalar, Table, Variable, frozen, loop, when
@@ -8,7 +8,7 @@ from pliant._trace.maths import some, to_real
 from pliant.solvers.grid.dirty_list import DirtyList
 from pliant.solvers.grid.encoding import MASS, SQUEEZE, Encoding
 from pliant.solvers.grid.link_sums import LinkSums
-from pliant.solvers.grid.stencil import Stencil, Steps, cell_position
+from pliant.solvers.grid.stencil import Stencil, Steps, cell_position, stencil_index
 from pliant.solvers.grid.storage import Storage
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.layout import Tables
@@ -55,7 +55,7 @@ class Grid:
             return nodes
 
         def node(steps: Steps) -> Scalar:
-            is_beyond = (across >> (9 * steps[0] + 3 * steps[1] + steps[2])) & 1
+            is_beyond = (across >> stencil_index(steps)) & 1
             return nodes(steps) + is_beyond * self.storage.side_stride(self._env.count("fields"))
 
         return node
@@ -101,18 +101,31 @@ class Grid:
         for channel, term in enumerate(terms):
             self.sums.add((node, channel), term)
 
-    def add_integers(self, node: Scalar, terms: Sequence[Scalar]) -> Scalar:
-        """Adds fixed-point terms to a node. Returns whether they are its first mass: then the caller must list it."""
-        first = Variable(False)
-        with when(terms[MASS] != 0):
-            for channel, term in enumerate(terms):
-                if channel != MASS:
-                    self.sums.add((node, channel), term)
-            first.set(self.sums.update("add", (node, MASS), terms[MASS]) == 0)
-        return first.get()
+    def add_mass(self, node: Scalar, mass: Scalar) -> Callable[[], Scalar]:
+        """Adds a term, unless it is 0. Returns a function that says whether it is the node's first.
+
+        Then the caller must list the node. A GPU waits for the answer only where that function is called.
+        """
+        before = Variable(1 if self.encoding.kind == "int" else 2**32)
+        with when(mass != 0):
+            if self.encoding.fixed_point:
+                before.set(self.sums.update("add", (node, MASS), mass))
+            else:
+                before.set(self._marks.update("or", (node, 3), _LISTED))
+                self.sums.add((node, MASS), mass)
+        return lambda: before.get() == 0
+
+    def add_and_list(self, nodes: Iterable[tuple[Scalar, Sequence[Scalar]]]) -> None:
+        """Adds terms to several nodes, but for those to which they give no mass."""
+        answers = []
+        for node, terms in nodes:
+            answers.append((node, self.add_mass(node, terms[MASS])))
+            with when(terms[MASS] != 0):
+                self.add(node, [0 if channel == MASS else term for channel, term in enumerate(terms)])
+        self.dirty.append_those([(node, is_first()) for node, is_first in answers])
 
     def list_stencil(self, nodes: Nodes, across: Scalar) -> None:
-        """Puts the nodes of a stencil in the dirty list, each once, where sums are floats."""
+        """Puts the nodes of a stencil in the dirty list, each once, where there is no window."""
 
         def list_all() -> None:
             for i in loop(width := self._env.world.stencil_width):
@@ -127,10 +140,17 @@ class Grid:
             with when(across != 0):
                 list_all()
 
+    def drop_claims(self, node: Scalar, keys: Array) -> None:
+        """Once they are enforced, so that `clear` need read nothing. An adjoint, whose sums are floats, needs them."""
+        if self.encoding.fixed_point:
+            with when(some(key != 0 for key in keys)):
+                self.claims[node] = 0
+
     def clear(self, node: Scalar) -> None:
         self._values[node] = 0
-        with when(some(mark != 0 for mark in self._marks[node])):
-            self._marks[node] = 0
+        if not self.encoding.fixed_point:
+            with when(some(mark != 0 for mark in self._marks[node])):
+                self._marks[node] = 0
         if self._values.memory.adjoint is not None:
             self._values.adjoint[node] = 0
 

@@ -15,6 +15,11 @@ def cell_position(env: Env, cell: Array) -> Array:
     return env.world.origin + to_real(cell - GRID_MARGIN) * env.world.cell_size
 
 
+def stencil_index(steps: Steps) -> Scalar:
+    """Numbers a stencil's nodes, from 0 to 26."""
+    return 9 * steps[0] + 3 * steps[1] + steps[2]
+
+
 class Stencil:
     """The 3 × 3 × 3 nodes around a position, from `base` on, with quadratic B-spline weights.
 

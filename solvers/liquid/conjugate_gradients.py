@@ -35,6 +35,7 @@ def iterate(y: rows.Vector, tolerance: float, respond: Stage) -> Stage:
     step = [
         *respond,
         each_cell(_multiply),
+        Phase(lambda env, item: env.cells.sums.fold(item), lambda env: env.cells.sums.to_fold),
         Phase(_choose_step),
         each_cell(partial(_advance, y), only_if="solver_goes_on"),
     ]

@@ -57,7 +57,7 @@ class Tiles:
     size: Scalar
 
     def start(self, slot: Scalar) -> Memory:
-        return self.origin.at(slot // TILE * self.size + slot % TILE)
+        return self.origin.but(hint="streamed").at(slot // TILE * self.size + slot % TILE)
 
     def __call__(self, slot: Scalar, law: Law | None = None) -> Tables:
         """The fields that every particle has; and those of its `law`, if that is given."""
@@ -96,7 +96,8 @@ class Env:
     Attributes:
         before, after: The state as the stage began, and as it ends. Going forward they are the same memory, so read
             an entry of `before` only until it is written. Within a stage, write everything else once.
-        order: Maps a place in a body to a particle's slot, if the schedule sorts them.
+        order: Maps a place in a body to a particle's slot, if the schedule sorts them. It need not be read
+            until `is_sorted`.
         grid: A `grid.Grid`, in scenes with soft material.
         cells: A `liquid.cells.Cells`, in scenes with liquid.
         cloth: A `cloth.memory.Cloth`, in scenes with cloth or cables.
@@ -113,6 +114,7 @@ class Env:
     plan: Tables
     output: Memory
     order: Memory | None
+    is_sorted: Scalar = False
     grid: Any = None
     cells: Any = None
     cloth: Any = None

@@ -112,6 +112,7 @@ def _counts(model: Model, arrays: dict[str, Any]) -> dict[str, int]:
         "sensor_memory": model.sensor_memory,
         "fields": len(arrays["field_friction"]),
         "particle_slots": model.particle_slots,
+        "touch_slots": model.particle_slots,
         "body_bits": max(len(model.bodies) - 1, 0).bit_length(),
         "shape_bits": max(len(model.shapes) - 1, 0).bit_length(),
     }

@@ -25,6 +25,7 @@ class Phase:
         many: Whether one environment's items can keep the whole device busy.
         differentiable: False for bookkeeping, which the adjoint repeats but does not reverse.
         waits: False if it needs nothing from the phase before, so that both may run at once.
+        prefetch: Starts what an item will read first on its way to a GPU's cache.
     """
 
     run: Callable[..., None]
@@ -32,6 +33,7 @@ class Phase:
     many: bool = False
     differentiable: bool = True
     waits: bool = True
+    prefetch: Callable[[Env, Scalar], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ COUNTS = (
     "fields",
     "chunks",
     "particle_slots",
+    "touch_slots",  # as many; what few particles use lies apart
     "dirty_capacity",
     "blocks",  # of a sparse grid, for each field that has its own pages
     "pages",
@@ -231,7 +232,7 @@ _NOTES: dict[str, Shape] = {
     "dirty": ("dirty_capacity",),
     "nearest": ("particle_slots",),  # a shape that the particle may run into, or -1
     "touch_count": ("particle_slots",),  # of the walls that a solid's particle touches
-    "touches": ("particle_slots", 3),
+    "touches": ("touch_slots", 3),
     "across": ("particle_slots",),  # a bit for each node of its stencil that lies beyond a thin wall
     "chunk_box": ("chunks", 2, 3),
 }

@@ -13,18 +13,18 @@ from pliant.solvers.grid.stencil import Stencil, Steps
 from pliant.solvers.liquid.transfer import kept_squeeze
 from pliant.solvers.model.environment import Env
 from pliant.solvers.mpm import flip, validity
-from pliant.solvers.mpm.window import Window
+from pliant.solvers.mpm.g2p_window import G2PWindow
 from pliant.solvers.particles.soft_body import SoftBody
 
 _Read = Callable[[Steps], Array]  # a node's results, as they are stored
 
 
-def g2p(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
+def g2p(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) -> None:
     """v ← Σ wᵢ vᵢ,    C ← 4 / Δx² Σ wᵢ vᵢ (xᵢ − x)ᵀ,    x ← x + h v."""
     grid, world, count = env.grid, env.world, env.grid.encoding.meaningful
     before = body.before(slot)  # read at once, or a GPU would wait for memory again after each branch and store
     x, given, springs = before.x[()], before.v[()] + flip.residual(env, body, slot), Springs(env, body, slot)
-    stencil, across = Stencil(env, x), grid.across(slot)
+    stencil, across, nearest = Stencil(env, x), grid.across(slot), grid.notes.nearest[slot]
     nodes = grid.stencil_nodes(body.field, stencil, across)
 
     def from_grid(steps: Steps) -> Array:
@@ -53,7 +53,7 @@ def g2p(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
         )
     v, particle = sums[0, :3], body.after(slot)
     validity.check_travel(env, v, body.h)
-    moved = contact.keep_outside(env, body, slot, x, v)
+    moved = contact.keep_outside(env, body, slot, nearest, x, v)
     if env.features.cloth:
         moved = moved + cloth.meet(env, body, slot, moved - x)
     closest = contact.CLOSEST * contact.core(env, body)[0]
@@ -77,7 +77,7 @@ def _moments(encoding: Encoding, stencil: Stencil, read: _Read, unrolled: bool, 
     if axis == 3:
         return array([encoding.decoded(read((steps[0], steps[1], steps[2])))])
     total = Variable(zeros(4 - axis, encoding.results))
-    for step in stencil.steps(unrolled):
+    for step in stencil.steps(unrolled or axis == 2):
         inner, weight = _moments(encoding, stencil, read, unrolled, *steps, step), stencil.weight(axis, step)
         total.add(array([inner[0] * weight, inner[0] * (weight * stencil.arm(axis, step)), *(inner[1:] * weight)]))
     return total.get()

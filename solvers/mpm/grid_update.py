@@ -14,25 +14,27 @@ from pliant.solvers.mpm import flip, validity
 def measure_contact(env: Env, index: Scalar) -> None:
     """Tells the links what touches them, before they move."""
     node = env.grid.dirty.node(index)
-    with when(some(key != 0 for key in env.grid.claims[node])), when(env.grid.has_mass(node)):
+    keys = env.grid.claims[node]
+    with when(some(key != 0 for key in keys)), when(env.grid.has_mass(node)):
         share = liquid.dryness(env, node) if env.features.liquids else 1.0
-        contact.resolve(env, node, *free_motion(env, node), share, tell_links=True, links_moved=False)
+        contact.resolve(env, node, keys, *free_motion(env, node), share, links_moved=False)
 
 
 def update(env: Env, index: Scalar) -> None:
     """vᵢ ← (m v)ᵢ / mᵢ + h g, and then whatever a liquid's pressure and contact make of that."""
     grid, movable = env.grid, env.features.movable
     node = grid.dirty.node(index)
-    results = Variable(zeros(grid.encoding.meaningful))
+    results, keys = Variable(zeros(grid.encoding.meaningful)), grid.claims[node]
     with when(grid.has_mass(node)):
         mass, free = free_motion(env, node)
         change, squeeze, share = liquid.node_change(env, node) if env.features.liquids else (0.0, 0.0, 1.0)
         if env.features.soft_in_liquid:
             change = change + push_across(env, node, free + change, partial(_after_pressure, env))
-        velocity = contact.resolve(env, node, mass, free + change, share, tell_links=not movable, links_moved=movable)
+        velocity = contact.resolve(env, node, keys, mass, free + change, share, links_moved=movable)
         results.set(array([*[*velocity, squeeze][: grid.encoding.first_flip_result], *flip.node_results(env, node)]))
     validity.check_node(env, node)
     grid.set_results(node, results.get())
+    grid.drop_claims(node, keys)
 
 
 def _after_pressure(env: Env, node: Scalar) -> Array:

@@ -1,22 +1,25 @@
 """P2G, the transfer from particles to the grid, of MLS-MPM with APIC (Hu et al. 2018; Jiang et al. 2015)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from pliant._trace import Array, Scalar, Variable, when
-from pliant._trace.maths import array, side_by_side, zeros
+from pliant._trace.maths import IDENTITY, array, side_by_side, where
 from pliant.solvers.coupling.springs import Springs
-from pliant.solvers.grid.encoding import MASS, Encoding
-from pliant.solvers.grid.stencil import Stencil, Steps
+from pliant.solvers.grid.encoding import Encoding
+from pliant.solvers.grid.stencil import Stencil, Steps, stencil_index
 from pliant.solvers.model.environment import Env
 from pliant.solvers.mpm import flip, validity
-from pliant.solvers.mpm.window import Window
+from pliant.solvers.mpm.p2g_window import P2GWindow
 from pliant.solvers.particles.soft_body import SoftBody
 
 _MIDDLE = (1, 1, 1)
+_Row = Iterator[tuple[Steps, list[Scalar]]]  # three nodes of a stencil, each with its terms
 
 
-def p2g(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
+def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> None:
     """Updates a particle's F, and adds its mass and momentum, with the impulse of its stress τ, to its stencil:
 
         mᵢ += wᵢ m,    (m v)ᵢ += wᵢ m (v + (C − 4 h τ / (ρ Δx²)) (xᵢ − x)).
@@ -37,55 +40,71 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: Window | None) -> None:
     affine, v = C * (mass * body.h) + stressed, v + pushed + residual
     across = grid.across(slot)
     nodes, momentum = grid.stencil_nodes(body.field, stencil, across), v * (mass * to_cells)
-    first, *slopes = _ramp(encoding, stencil, momentum, affine, mass)
+    columns = [_ramp(encoding, stencil, momentum, affine, mass)]
+    if encoding.moments:
+        columns.append(array([stencil.fraction * mass, *(IDENTITY * -mass)]))
+    if encoding.squeeze:
+        columns.append(array([[mass * body.squeeze(slot)], [0.0], [0.0], [0.0]]))
     if encoding.flip:
-        more = _ramp(encoding, stencil, pushed * (mass * to_cells), stressed, mass * looseness)
-        first, *slopes = (array([*row, *extra]) for row, extra in zip((first, *slopes), more, strict=True))
-    squeeze = [mass * body.squeeze(slot)] if encoding.squeeze else []
-
-    def spread(add: Callable[[Steps, list[Scalar]], None], unrolled: bool) -> None:
-        rounded = encoding.fixed_point
-        left_over = Variable(encoding.fair_terms(momentum, seed=x.sum() + v.sum()) if rounded else zeros(3))
-        for i in stencil.steps(unrolled):
-            along_x = first + slopes[0] * i
-            for j in stencil.steps(unrolled):
-                along_y, plane_weight = along_x + slopes[1] * j, stencil.weight(0, i) * stencil.weight(1, j)
-                for k in stencil.steps(unrolled):
-                    ramped = list(along_y + slopes[2] * k)
-                    amounts = ramped[:4]
-                    if encoding.moments:
-                        amounts += [-mass * stencil.arm(axis, step) for axis, step in enumerate((i, j, k))]
-                    amounts += squeeze + ramped[4 : 7 + encoding.looseness]
-                    weight = plane_weight * stencil.weight(2, k)
-                    terms = [encoding.term(weight * amount) for amount in amounts]
-                    add((i, j, k), terms)
-                    if rounded:
-                        left_over.add(-array(terms[:3]))
-        if rounded:  # without what rounding has left over, slow material would feel a drag
-            add(_MIDDLE, list(left_over.get()))
-
-    def add_to_grid(steps: Steps, terms: Sequence[Scalar]) -> None:
-        node = nodes(steps)
-        if not encoding.fixed_point or len(terms) <= MASS:
-            return grid.add(node, terms)
-        with when(grid.add_integers(node, terms)):
-            grid.dirty.append(node)
-
+        columns.append(_ramp(encoding, stencil, pushed * (mass * to_cells), stressed, mass * looseness))
+    ramp = np.hstack(columns)[:, : encoding.sums]
+    rows = partial(_rows, encoding, stencil)
     if window is None:
-        spread(add_to_grid, unrolled=True)
-    else:
-        inside = window.holds(stencil.base) & (across == 0)
-        with when(inside):
-            spread(partial(window.add, window.place(stencil.base)), unrolled=True)
-        with when(~inside):
-            spread(add_to_grid, unrolled=False)
-            with when(across == 0):
-                env.plan.stragglers.add((), 1)
-    if not encoding.fixed_point:
-        grid.list_stencil(nodes, across)
+        for row in rows(ramp, unrolled=True):
+            for steps, terms in row:
+                grid.add(nodes(steps), terms)
+        return grid.list_stencil(nodes, across)
+
+    # What rounding leaves of the momentum goes to the middle node, or slow material would feel a drag.
+    whole = encoding.fair_terms(momentum, seed=x.sum() + v.sum())
+    is_held = window.holds(stencil.base)
+    inside = is_held & (across >> stencil_index(_MIDDLE) & 1 == 0)
+    with when(~inside | (across != 0)):  # a window has no nodes beyond thin walls
+        owed = Variable(where(inside, 0, whole)) if encoding.fixed_point else None
+        for row in rows(ramp, unrolled=False, skipped=where(inside, -1 - across, 0), owed=owed):
+            grid.add_and_list((nodes(steps), terms) for steps, terms in row)
+        if owed:
+            grid.add(nodes(_MIDDLE), owed.get())
+        with when(~is_held):
+            env.plan.stragglers.add((), 1)
+    with when(inside):
+        turn = window.turn(stencil.base)
+        owed = Variable(turn.of(array([*whole, whole[0]]))) if encoding.fixed_point else None
+        turned = array([turn.of(numbers) for numbers in ramp])
+        for row in rows(turned, unrolled=encoding.in_vectors, skipped=across, owed=owed):
+            for steps, terms in row:
+                turn.add(steps, terms)
+        if owed:
+            turn.add(_MIDDLE, where(turn.of(array([1, 1, 1, 0])), owed.get(), 0))
 
 
-def _ramp(encoding: Encoding, stencil: Stencil, vector: Array, gradient: Array, scalar: Scalar) -> list[Array]:
-    """A vector and a scalar at the stencil's first node, and their change from node to node along each axis."""
+def _ramp(encoding: Encoding, stencil: Stencil, vector: Array, gradient: Array, scalar: Scalar) -> Array:
+    """A vector and a scalar at the stencil's first node, and then their change from node to node along each axis."""
     rows = array([[*(vector - gradient @ stencil.fraction), scalar], *([*column, 0.0] for column in gradient.T)])
-    return [side_by_side(row) if encoding.in_vectors else row for row in rows]
+    return array([side_by_side(row) for row in rows]) if encoding.in_vectors else rows
+
+
+def _rows(
+    encoding: Encoding, stencil: Stencil, ramp: Array, unrolled: bool, skipped: Scalar = 0, owed: Variable | None = None
+) -> Iterator[_Row]:
+    """The terms for each node of a stencil. The first few of each are taken from `owed`.
+
+    Args:
+        unrolled: Given more than a row at once, a GPU's compiler runs out of registers.
+        skipped: A bit for each node whose terms are to be zeros.
+    """
+
+    def row(i: Scalar, j: Scalar, first: Array) -> _Row:
+        for k in range(3):
+            weight = stencil.weight(0, i) * stencil.weight(1, j) * stencil.weight(2, k)
+            weight = where(skipped >> stencil_index((i, j, 0)) & 1 << k, 0.0, weight)
+            terms = [encoding.term(weight * amount) for amount in first + ramp[3] * k]
+            yield (i, j, k), terms
+            if owed:
+                owed.add(-array(terms[: len(owed.get())]))
+
+    for i in stencil.steps(unrolled):
+        along_x = ramp[0] + ramp[1] * i
+        for j in stencil.steps(unrolled):
+            with when(skipped >> stencil_index((i, j, 0)) & 7 != 7):
+                yield row(i, j, along_x + ramp[2] * j)

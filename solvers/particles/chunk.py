@@ -1,9 +1,9 @@
 """A chunk: up to `CHUNK` neighbouring particles of one body, which a team handles together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from pliant._trace import Scalar, Variable, independent, loop, when
-from pliant._trace.maths import minimum, to_int, where
+from pliant._trace import Array, Scalar, Variable, independent, loop, when
+from pliant._trace.maths import array, minimum, to_int, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import CHUNK, TILE
 from pliant.solvers.model.tables import particle_layout
@@ -17,7 +17,7 @@ class Chunk:
         for first_idle, idle in _idle_chunks(env):
             place.add(where(place.get() >= first_idle, idle, 0))
         body, self._start = env.constants.array("chunks", 2)[place.get()]
-        self.index, self.body, self._order = index, SoftBody(env, body), env.order
+        self._env, self.index, self.body = env, index, SoftBody(env, body)
         self.size = minimum(self.body.used() - self._start, CHUNK)
 
     @staticmethod
@@ -29,8 +29,19 @@ class Chunk:
         return total.get()
 
     def slot(self, item: Scalar) -> Scalar:
-        place = (self.body.first + self._start) // TILE * TILE + item  # which shows a CPU that its loads are in runs
-        return place if self._order is None else self._order[place]
+        return self._slots([item])[0]
+
+    def _slots(self, items: list[Scalar]) -> Array:
+        first = (self.body.first + self._start) // TILE * TILE  # which shows a CPU that its loads are in runs
+        places, order = array([first + item for item in items]), self._env.order
+        if order is None:
+            return places
+        if self._env.is_sorted is True:
+            return array([order[place] for place in places])
+        slots = Variable(places)
+        with when(self._env.is_sorted):
+            slots.set(array([order[place] for place in places]))
+        return slots.get()
 
     def active_slots(self, team: Team) -> Iterator[Scalar]:
         """A run-time loop that shares the particles out among the lanes."""
@@ -39,11 +50,21 @@ class Chunk:
             with when(self.body.is_active(slot)):
                 yield slot
 
-    def prefetch(self, env: Env, team: Team, positions_only: bool) -> None:
-        """Asks for all its particles at once, so that a GPU team waits for memory once rather than in each round."""
-        tiles, sizes = self.body.before, [particle_layout(env.features, law).fixed_size for law in env.features.laws]
-        slots = [self.slot(minimum(first + team.lane, self.size - 1)) for first in range(0, CHUNK, team.lanes)]
-        ends = [3] if positions_only else sorted(set(sizes))
+    def at_once(self, team: Team) -> Iterator[Scalar]:
+        """The slots of `active_slots`, and idle ones. A GPU's loop is unrolled, so that it waits for memory once."""
+        if team.lanes == 1:
+            return map(self.slot, team.each(self.size))
+        return iter(self._slots([minimum(first + team.lane, self.size - 1) for first in range(0, CHUNK, team.lanes)]))
+
+    def prefetch(self, team: Team, fields: Iterable[str] | None = None) -> None:
+        """Starts some fields of its particles, or all, on their way to a GPU's cache."""
+        tiles, features, slots = self.body.before, self._env.features, list(self.at_once(team))
+        if fields is not None:
+            for particle in map(tiles, slots):
+                for name in fields:
+                    getattr(particle, name).prefetch()
+            return
+        ends = sorted({particle_layout(features, law).fixed_size for law in features.laws})
         for start, end in zip([0, *ends], ends, strict=False):
             with when(tiles.size >= end * TILE if start else True):
                 for first in map(tiles.start, slots):

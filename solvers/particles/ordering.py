@@ -53,6 +53,7 @@ class Sorter:
 
     def reset(self) -> None:
         self._order[:] = torch.arange(self._order.shape[1], device=self._order.device)
+        self.has_sorted = False
 
     def after_step(self, state: torch.Tensor, stragglers: torch.Tensor, substeps: torch.Tensor) -> None:
         self._steps += 1
@@ -64,6 +65,7 @@ class Sorter:
 
     def sort(self, state: torch.Tensor) -> None:
         packing, world = self._packing, self._packing.model.world
+        self.has_sorted = True
         for index, body in enumerate(packing.model.bodies):
             x = packing.tiles(state, index, "x").flatten(1, 2)
             cells = torch.stack([(x[..., a] - world.origin[a]) / world.cell_size + 0.5 for a in range(3)], -1).long()

@@ -68,6 +68,7 @@ class Binding:
             Tables(laid_out.plan, plan, sizes),
             self._row("output", index, sizes["particle_slots"] * 9),
             order=self._row("order", index, sizes["particle_slots"]) if schedule.sorted else None,
+            is_sorted=self._arguments["is_sorted"] != 0 if schedule.sorted and schedule.on_gpu else schedule.sorted,
         )
         if features.touch and schedule.concurrent and not schedule.adjoint:
             env.touch_sums = self._row("touch_sums", index, 3 * sizes["taxels"]).but(atomic=True)
@@ -97,19 +98,21 @@ class Binding:
         storage = PagedStorage(env, tables) if features.sparse else DenseStorage(lambda: env.world.nodes)
         nodes = storage.capacity(sizes["fields"] * features.sides)
         values = self._row("grid_values", number, nodes * encoding.channels).but(atomic=atomic)
+        values = values if encoding.channels % 4 else values.but(hint="aligned")
         marks = self._row("grid_marks", number, nodes * encoding.marks).but(atomic=atomic)
         integers = self._row("link_sums", index, sizes["links"] * LINK_SUMS) if encoding.fixed_point else None
         return Grid(env, storage, encoding, values, marks, tables, LinkSums(env, integers, atomic))
 
     def _cells(self, env: Env, number: Scalar) -> Cells:
         schedule, capacity, grid = self._program.schedule, self.constants["cell_capacity"], env.grid
-        sums = self._row("cell_sums", number, padded(Sums.size(env.count("links")))).but(atomic=schedule.concurrent)
+        size = padded(Sums.size(env.count("links"), schedule.on_gpu, schedule.wide_loops))
+        sums = self._row("cell_sums", number, size).but(atomic=schedule.concurrent)
         return Cells(
             env,
             self._row("cell_values", number, capacity * REALS.fixed_size),
             self._row("cell_notes", number, capacity * INTEGERS.fixed_size),
             self._row("cell_of_node", number, grid.storage.capacity(env.features.sides)),
-            Sums(sums, grid.encoding.fixed_point, schedule.on_gpu),
+            Sums(sums, grid.encoding.fixed_point, schedule.on_gpu, schedule.wide_loops),
         )
 
     def _row(self, name: str, row: Scalar, size: Scalar, adjoint_name: str = "") -> Memory:

@@ -8,6 +8,8 @@ from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import padded
 from pliant.solvers.model.phases import Access, ParticlePhase
+from pliant.solvers.mpm.g2p_window import G2PWindow
+from pliant.solvers.mpm.p2g_window import P2GWindow
 from pliant.solvers.mpm.window import Window
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.particles.soft_body import SoftBody
@@ -25,21 +27,25 @@ def team_memory(features: Features, schedule: Schedule) -> tuple[int, int]:
     neighbourhood's integers stay out of it where the window's sums are floats.
     """
     near = _NEIGHBOURHOOD_SIZE * features.soft
-    window = padded(Window.size(schedule.encoding(features))) if features.soft and schedule.concurrent else 0
+    has_window = features.soft and schedule.concurrent
+    window = padded(Window.size(schedule.encoding(features), schedule.window_bytes)) if has_window else 0
     if not schedule.on_gpu:
         return 0, near + window
     return (window, near) if schedule.adjoint else (near + window, 0)
 
 
 class ChunkWorker:
+    """`counter` is an integer in a GPU's shared memory, where the team has an environment to itself."""
+
     def __init__(self, features: Features, schedule: Schedule, team: Team, teams_memory: Memory) -> None:
         self._team, self._schedule, encoding = team, schedule, schedule.encoding(features)
         shared_size, own_size = team_memory(features, schedule)
         own = teams_memory.at(team.index * own_size).but(atomic=schedule.on_gpu)
         fast = shared_memory(shared_size, encoding.kind) if schedule.on_gpu else own
         self._near = neighbourhood.Neighbourhood(team, own if own_size else fast)
+        self.counter = self._near.spare if schedule.on_gpu and not schedule.chunked else None
         values = fast.at(0 if schedule.adjoint else _NEIGHBOURHOOD_SIZE)
-        self._window = Window(encoding, team, values) if schedule.concurrent else None
+        self._window_parts = encoding, schedule.window_bytes, team, values
 
     def run(self, env: Env, step: Pass, phase: ParticlePhase, index: Scalar) -> None:
         chunk = Chunk(env, index)
@@ -53,33 +59,33 @@ class ChunkWorker:
             phase.run(env, body, slot, *(() if phase.access is Access.NONE else (window,)))
 
         with when(chunk.size > 0):
-            window = self._window
-            if self._schedule.on_gpu and self._schedule.chunked:
-                chunk.prefetch(env, self._team, positions_only=phase.access is not Access.P2G)
+            if self._schedule.on_gpu and phase.access is not Access.NONE:
+                read_by_g2p = ["x", "v", "_residual"] if env.features.flip else ["x"]
+                chunk.prefetch(self._team, read_by_g2p if phase.access is Access.G2P else None)
             if phase.access is Access.P2G and not step.reverse:
-                self._survey(env, phase, chunk)
-                each(window)
-                if window:
+                sums = P2GWindow(*self._window_parts) if self._schedule.concurrent else None
+                self._survey(env, phase, chunk, sums)
+                each(sums)
+                if sums:
                     self._team.sync()
-                    window.flush(env, chunk)
-            elif phase.access is Access.G2P and window:
-                window.fill(env, chunk)
+                    sums.flush(env, chunk, is_alone=not self._schedule.chunked)
+            elif phase.access is Access.G2P and self._schedule.concurrent:
+                results = G2PWindow(*self._window_parts)
+                results.fill(env, chunk)
                 self._team.sync()
-                each(window)
+                each(results)
                 self._team.sync()
                 if step.reverse:
-                    window.return_gradients(env, chunk)
+                    results.return_gradients(env, chunk)
             else:  # the adjoint of P2G only reads the grid, so it needs no window
                 each(None)
 
-    def _survey(self, env: Env, phase: ParticlePhase, chunk: Chunk) -> None:
+    def _survey(self, env: Env, phase: ParticlePhase, chunk: Chunk, window: P2GWindow | None) -> None:
         """Finds the chunk's box and the shapes near it, lays an empty window on it, and searches for contacts."""
-        team, near, window = self._team, self._near, self._window
+        team, near = self._team, self._near
         near.reset()
         team.sync()
         near.measure(env, chunk)
-        if window:
-            window.clear()
         team.sync()
         box = near.find_shapes(env, chunk)
         if window:

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import torch
-
 from pliant._trace import Memory, shared_memory
 from pliant._trace.memory import LARGE_SHARED_BYTES
 from pliant.solvers.model.cloth_tables import FAST_ARRAYS
@@ -12,9 +10,8 @@ from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import CLOTH_LANES
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping.chunks import team_memory
-from pliant.solvers.stepping.schedule import Schedule
+from pliant.solvers.stepping.schedule import Schedule, most_shared_bytes
 
-_SHARED_BYTES = 47 * 1024
 _SPARE_BYTES = 4096
 # Groups of `tables._SCRATCH`, the most useful first. A set goes in whole, and only after those before it in its row.
 _WANTED = (
@@ -29,7 +26,7 @@ _WANTED_BY_RIGID = ([{"fixed", "fields", "dofs", "couplings"}, {"system", "hessi
 def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
     """The choice is compiled in, so it is a coarse one, on which scenes of about the same size agree."""
     features, lengths = packing.features, packing.scratch.lengths
-    room = _SHARED_BYTES // (8 if features.double else 4) - team_memory(features, schedule)[0]
+    room = schedule.shared_bytes // (8 if features.double else 4) - team_memory(features, schedule)[0]
     room //= schedule.together
     groups, used = set[str](), 0
     for row in _WANTED if features.deformable else _WANTED_BY_RIGID:
@@ -43,12 +40,14 @@ def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
 
 def with_fast_cloth(schedule: Schedule, packing: Packing) -> Schedule:
     """Where a team has a multiprocessor to itself, the vectors of cloth's solve take the rest of its shared memory."""
-    if schedule.lanes != CLOTH_LANES:
+    if schedule.lanes != CLOTH_LANES or not packing.features.cloth:
         return schedule
-    card = torch.cuda.get_device_properties(runtime().device)
-    most = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    most = most_shared_bytes()
     room = -(-packing.counts["vertices"] // CLOTH_LANES) * CLOTH_LANES
-    free, each = most - _SHARED_BYTES - _SPARE_BYTES, room * (3 + packing.features.cables) * runtime().dtype.itemsize
+    free, each = (
+        most - schedule.shared_bytes - _SPARE_BYTES,
+        room * (3 + packing.features.cables) * runtime().dtype.itemsize,
+    )
     count = min(free // each, len(FAST_ARRAYS)) if free > LARGE_SHARED_BYTES else 0
     return replace(schedule, cloth_arrays=count, cloth_room=room if count else 0)
 

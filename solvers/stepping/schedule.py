@@ -18,6 +18,8 @@ _CPU_SPLIT_FROM = 16_384  # particles; the batch's size must not matter, or resu
 _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes as long as launching one
 # Without soft material a team is one warp. With more in a block, Taichi caps their registers and values spill.
 _RIGID_TOGETHER, _RIGID_TEAMS = 4, 16  # in a block; on a multiprocessor
+_ROOM_FOR_FOUR = 160_000  # bytes of shared memory
+_WAVES = 2  # of teams, when all share the work
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
 # A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
 _LAUNCH_IN_CHUNKS, _WITH_WAITING = 5, 8
@@ -60,6 +62,19 @@ class Schedule:
         return self.on_gpu or self.chunked
 
     @property
+    def shared_bytes(self) -> int:
+        """Of a GPU's block. What four of them leave of a multiprocessor's must still serve as its cache."""
+        return (31 if self._is_cramped else 47) * 1024
+
+    @property
+    def window_bytes(self) -> int:
+        return 18_000 if self._is_cramped else 36_000
+
+    @property
+    def _is_cramped(self) -> bool:
+        return self.residents == 4 and self.together == 1 and not self.chunked
+
+    @property
     def settings_copies(self) -> int:
         """Of the settings' gradient, for each environment."""
         return 32 if self.on_gpu else 1
@@ -94,12 +109,31 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
         return Schedule(on_gpu, chunked, _RIGID_TEAMS * _multiprocessors(), WARP, together=_RIGID_TOGETHER)
     if not chunked and packing.counts["vertices"] > max(2 * GPU_LANES, packing.model.likely_particles / 4):
         return Schedule(on_gpu, chunked, _multiprocessors(), CLOTH_LANES, is_sorted, residents=1)
-    return Schedule(on_gpu, chunked, (8 if chunked else 2) * _multiprocessors(), GPU_LANES, is_sorted, wide_loops=wide)
+    residents = _residents(packing, n_envs, chunked, wide)
+    teams, lanes = residents * _multiprocessors() * (_WAVES if chunked else 1), 2 * GPU_LANES // residents
+    return Schedule(on_gpu, chunked, teams, lanes, is_sorted, wide_loops=wide, residents=residents)
+
+
+def _residents(packing: Packing, n_envs: int, chunked: bool, wide: bool) -> int:
+    """The teams that share a multiprocessor's 512 lanes. Small ones fill each other's waits, given enough of them."""
+    features, jobs = packing.features, n_envs * (packing.counts["chunks"] if chunked else 1)
+    if features.cloth:
+        return 2
+    if jobs <= _multiprocessors() and not chunked:
+        return 1
+    if chunked:
+        is_light = wide or not features.liquids  # or one team has a whole solve
+    else:  # where one lane's work on joints is much of a substep; and nodes are narrow enough for the smaller window
+        are_wide = features.double or features.flip or features.liquids or features.several_fields
+        is_light = features.movable and not are_wide
+    return 4 if is_light and jobs > 2 * _multiprocessors() and most_shared_bytes() >= _ROOM_FOR_FOUR else 2
 
 
 def for_gradients(features: Features) -> Schedule:
+    if runtime().on_gpu and not features.deformable:
+        return Schedule(True, True, 8 * _multiprocessors(), WARP, adjoint=True)
     if runtime().on_gpu:
-        return Schedule(True, True, 8 * _multiprocessors(), 128 if features.deformable else WARP, adjoint=True)
+        return Schedule(True, True, 2 * _multiprocessors(), GPU_LANES, adjoint=True, residents=1)
     return Schedule(False, False, runtime().threads, 1, adjoint=True)
 
 
@@ -110,6 +144,12 @@ def _chunks_pay(packing: Packing, n_envs: int) -> bool:
     launches = _WITH_WAITING if packing.features.automatic_substeps else _LAUNCH_IN_CHUNKS
     queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
     return n_envs < 2 * teams and max(launches, shared) < queued
+
+
+def most_shared_bytes() -> int:
+    """That one of the GPU's blocks may have."""
+    card = torch.cuda.get_device_properties(runtime().device)
+    return int(card.shared_memory_per_block_optin)  # type: ignore[attr-defined]
 
 
 def _multiprocessors() -> int:

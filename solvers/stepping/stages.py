@@ -1,5 +1,6 @@
 """The order of work. A step is `opening`, then `substep` as often as the environment needs, then `closing`."""
 
+from collections.abc import Callable
 from itertools import takewhile
 
 from pliant._trace import Scalar
@@ -80,12 +81,12 @@ def substep(features: Features) -> Stage:
         P2G,
         *cloth.search(features),
         *only_if(features.liquids, *liquid.assemble()),
-        *only_if(movable, Phase(grid_update.measure_contact, dirty_count, many=True), decoding),
+        *only_if(movable, _each_node(grid_update.measure_contact), decoding),
         *joints.phases(features, solves),
         *sensing,
         *only_if(features.liquids, *liquid.finish(features)),
         *only_if(movable, Phase(shapes.store_kick, "shapes", waits=False)),
-        Phase(grid_update.update, dirty_count, many=True),
+        _each_node(grid_update.update),
         G2P,
         *cloth.advance(features),
         Phase(_note_substep, differentiable=False),
@@ -105,7 +106,7 @@ def until_g2p(stage: Stage) -> Stage:
 
 
 def grid_reset(features: Features) -> Stage:
-    nodes = Phase(grid_update.reset, dirty_count, many=True, differentiable=False, waits=False)
+    nodes = _each_node(grid_update.reset, differentiable=False, waits=False)
     release = only_if(features.sparse, Phase(pages.release, pages.used, many=True, differentiable=False))
     return [*only_if(features.soft, nodes), *only_if(features.liquids, liquid.FORGET), *release]
 
@@ -123,6 +124,10 @@ def readout(name: str) -> Stage:
     if name == "gauges":
         return inertial.readout()
     return [*kinematics.phases(), *only_if(name == "dynamics", *dynamics.phases())]
+
+
+def _each_node(run: Callable[[Env, Scalar], None], differentiable: bool = True, waits: bool = True) -> Phase:
+    return Phase(run, dirty_count, True, differentiable, waits, lambda env, place: env.grid.dirty.prefetch(place))
 
 
 def _link_sum_count(env: Env) -> Scalar:

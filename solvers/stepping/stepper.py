@@ -196,7 +196,8 @@ class Stepper:
         return settings.new_zeros(self.n_envs, self.schedule.settings_copies, settings.shape[1])
 
     def _launch(self, name: str, **arguments: Any) -> None:
-        self._forward(name)(n_envs=self.n_envs, **(self.tensors | arguments))
+        is_sorted = int(self._sorter is not None and self._sorter.has_sorted)
+        self._forward(name)(n_envs=self.n_envs, is_sorted=is_sorted, **(self.tensors | arguments))
 
     def _in_stages(
         self, state: torch.Tensor, settings: torch.Tensor, between: Callable[[], None], substeps: int = 0

@@ -50,7 +50,10 @@ class Threads:
             fast_cloth = cloth_in_shared_memory(self.features, self.schedule) if fast_scratch else {}
             for index in loop(team.index, self.arguments["n_envs"], self.schedule.teams):
                 grid = index if self.schedule.chunked else team.index
-                yield self.binding.env(index, grid, team.lane, fast, fast_cloth), team
+                env = self.binding.env(index, grid, team.lane, fast, fast_cloth)
+                if self.features.soft and self._worker.counter:
+                    env.grid.dirty.count_in(self._worker.counter)
+                yield env, team
 
     def run_in_team(self, env: Env, team: Team, steps: Iterable[Pass]) -> None:
         """Phases that need not wait begin on other warps than the one before, so that they do run at once."""
@@ -66,7 +69,10 @@ class Threads:
                 for chunk in loop(Chunk.count(env)):
                     self._worker.run(env, step, phase, chunk)
             elif isinstance(phase, Phase):
-                for item in team.each(count_of(phase.items, env), first_lane):
+                count = count_of(phase.items, env)
+                for item in team.each(count, first_lane):
+                    if phase.prefetch and team.lanes > 1:
+                        phase.prefetch(env, minimum(item + team.lanes, count - 1))
                     step.trace(partial(phase.run, env, item))
             elif isinstance(phase, WarpPhase):
                 with when(team.lanes <= WARP or team.lane < WARP):
@@ -98,13 +104,15 @@ class Threads:
         for team in self._teams():
             parts = (count + n_envs - 1) // n_envs
             for job in _team_share(n_envs * parts, team, team.index, count):
-                env = self.binding.env(job // parts, job // parts, team.lane)
+                # A GPU begins with the first parts, as the last may be empty.
+                index, part = (job % n_envs, job // n_envs) if team.lanes > 1 else (job // parts, job % parts)
+                env = self.binding.env(index, index, team.lane)
                 with when(gate(env)):
                     if isinstance(phase, ParticlePhase):
-                        for chunk in _team_share(Chunk.count(env), team, job % parts, parts):
+                        for chunk in _team_share(Chunk.count(env), team, part, parts):
                             self._worker.run(env, step, phase, chunk)
                     elif isinstance(phase, Phase):
-                        for item in _lane_share(count_of(phase.items, env), team, job % parts, parts):
+                        for item in _lane_share(count_of(phase.items, env), team, part, parts):
                             step.trace(partial(phase.run, env, item))
 
     def _teams(self) -> Iterator[Team]:

@@ -32,7 +32,8 @@ def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
     own = schedule.teams * team_memory(features, schedule)[1]
     needed["team"] = (own, summed if encoding.fixed_point else torch.int32)
     if features.liquids:
-        cells, sums = grids * packing.counts["cell_capacity"], grids * padded(Sums.size(packing.counts["links"]))
+        cells = grids * packing.counts["cell_capacity"]
+        sums = grids * padded(Sums.size(packing.counts["links"], schedule.on_gpu, schedule.wide_loops))
         needed |= {
             "cell_values": (cells * REALS.fixed_size, real),
             "cell_notes": (cells * INTEGERS.fixed_size, torch.int32),

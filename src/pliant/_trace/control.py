@@ -119,6 +119,11 @@ def of_lane(x: Scalar, lane: Scalar) -> Scalar:
     return record("of_lane", (widened(x, "int", "what lanes exchange"), lane), "int")
 
 
+def rank_in_warp(key: Scalar) -> Scalar:
+    """How many earlier lanes of a GPU's warp are here too, with the same `key` modulo 8. No result may depend on it."""
+    return record("rank", (widened(key, "int", "a key"),), "int")
+
+
 class Variable:
     """A mutable scalar or array of scalars. Each keeps the kind that it starts with, so start reals from 0.0.
 

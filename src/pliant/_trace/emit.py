@@ -159,10 +159,13 @@ class Emitter:
             return variable
 
         value = self._operand(values[0] if values else convert(0, buffer.kind), buffer.kind)
+        is_narrow = self.types[buffer.kind] in (ti.i32, ti.f32)
         if op == "add_to":
             call("store", core.expr_add(call("load", value), value))
         elif op == "load" and (statement.detail is None or statement.detail.constant):
             self.expressions[statement] = call("load_constant", value)
+        elif op in ("load", "store") and self._on_gpu and statement.detail.hint and is_narrow:
+            self.expressions[statement] = call(f"{op}_{statement.detail.hint}", value)
         else:
             self.expressions[statement] = call(values[1] if op == "fetch" else op.removeprefix("atomic_"), value)
 
@@ -210,9 +213,9 @@ class Emitter:
             self.expressions[statement] = self._zero(kind)
         elif op in ("get", "constant", "varying", "first_order"):
             self.expressions[statement] = self._named(args[0])
-        elif op == "sqrt" and self._has_quick_root:
-            self.expressions[statement] = root = self._named(args[0])
-            self._call(kind, op, root)
+        elif op == "rank" or (op == "sqrt" and self._has_quick_root):
+            self.expressions[statement] = result = self._named(args[0])
+            self._call(kind, op, result)
         elif op in ("cast", "bits"):
             cast = core.value_cast if op == "cast" else core.bits_cast
             self._define(statement, cast(args[0], self.types[kind]))

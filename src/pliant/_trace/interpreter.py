@@ -107,6 +107,9 @@ class Interpreter:
             raise TraceError("Only some lanes of the team reach this barrier, so a GPU would hang.", statement.line)
         if op in ("reconverge", "of_lane") and len(active) >= _WARP and np.ptp(active.reshape(-1, _WARP) * 1, 1).any():
             raise TraceError("Only some lanes of a warp reach this, so a GPU would hang.", statement.line)
+        if op == "rank":
+            keys = np.arange(len(active)) // _WARP * 8 + args[0] % 8
+            return np.tril((keys[:, None] == keys) & active, -1).sum(1, dtype=dtype)
         if op == "of_lane":
             sources = np.arange(len(active)) // _WARP * _WARP + args[1] % _WARP
             return np.broadcast_to(args[0], active.shape)[sources]

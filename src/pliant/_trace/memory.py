@@ -23,6 +23,8 @@ class Memory:
         region: Names a part of the buffer that no other name overlaps, so that the verifier can tell them apart.
         settled: A promise that the verifier cannot check: no write changes an element after it has been read.
         contended: Other items of a loop may write what is read, so the load must stay where it is.
+        hint: For a GPU. "streamed" elements are the first to leave its caches. "aligned" promises that the part of each
+            index which is not a constant is a multiple of 4, so that four neighbours move at once.
     """
 
     buffer: Value
@@ -33,12 +35,12 @@ class Memory:
     region: str | None = None
     settled: bool = False
     contended: bool = False
+    hint: str = ""
 
     def at(self, offset: Scalar, region: str | None = None) -> Memory:
         adjoint = None if self.adjoint is None else self.adjoint.at(offset)
-        return Memory(
-            self.buffer, self.offset + offset, self.constant, self.atomic, adjoint, region or self.region, self.settled
-        )
+        kept = (self.constant, self.atomic, adjoint, region or self.region, self.settled)
+        return Memory(self.buffer, self.offset + offset, *kept, hint=self.hint)
 
     def but(self, **changes: Any) -> Memory:
         return replace(self, **changes)
@@ -72,7 +74,10 @@ class Memory:
         adjoint, kind = self.adjoint, self.buffer.kind
         places = (self.buffer, _address(self.offset + index), 0 if adjoint is None else adjoint.offset + index)
         written = () if op == "load" else (widened(value, kind, "an element of this memory"), *more)
-        return record(op, (*places, *written), kind, self, varies=adjoint is not None)
+        is_between = self.hint == "aligned" and split_constant(self.offset + index)[1] % 4
+        return record(
+            op, (*places, *written), kind, self.but(hint="") if is_between else self, varies=adjoint is not None
+        )
 
 
 def _address(index: Scalar) -> Scalar:

@@ -137,7 +137,7 @@ define weak_odr void @float_store(i64* %address, i32* %index, float* %value) alw
 }
 define weak_odr void @float_prefetch(i64* %address, i32* %index, float* %value) alwaysinline {
   %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
-  call void asm sideeffect "prefetch.global.L2 [$0];", "l"(float addrspace(1)* %place)
+  call void asm sideeffect "prefetch.global.L1 [$0];", "l"(float addrspace(1)* %place)
   ret void
 }
 define weak_odr void @float_add(i64* %address, i32* %index, float* %value) alwaysinline {
@@ -175,7 +175,7 @@ define weak_odr void @double_store(i64* %address, i32* %index, double* %value) a
 }
 define weak_odr void @double_prefetch(i64* %address, i32* %index, double* %value) alwaysinline {
   %place = call double addrspace(1)* @double_place(i64* %address, i32* %index)
-  call void asm sideeffect "prefetch.global.L2 [$0];", "l"(double addrspace(1)* %place)
+  call void asm sideeffect "prefetch.global.L1 [$0];", "l"(double addrspace(1)* %place)
   ret void
 }
 define weak_odr void @double_add(i64* %address, i32* %index, double* %value) alwaysinline {
@@ -223,5 +223,80 @@ define weak_odr void @float_sqrt(float* %value) alwaysinline {
   %x = load float, float* %value
   %root = call float asm "sqrt.approx.ftz.f32 $0, $1;", "=f,f"(float %x) readnone nounwind willreturn
   store float %root, float* %value
+  ret void
+}
+
+; The number of earlier lanes of the warp that are here too, and have the same lowest three bits.
+define weak_odr void @i32_rank(i32* %value) alwaysinline {
+  %key = load i32, i32* %value
+  %rank = call i32 asm sideeffect "{ .reg .b32 here, same, bit, votes; .reg .pred is;
+    activemask.b32 here; mov.b32 same, %lanemask_lt; and.b32 same, same, here;
+    and.b32 bit, $1, 1; setp.ne.b32 is, bit, 0; vote.sync.ballot.b32 votes, is, here;
+    @!is not.b32 votes, votes; and.b32 same, same, votes;
+    and.b32 bit, $1, 2; setp.ne.b32 is, bit, 0; vote.sync.ballot.b32 votes, is, here;
+    @!is not.b32 votes, votes; and.b32 same, same, votes;
+    and.b32 bit, $1, 4; setp.ne.b32 is, bit, 0; vote.sync.ballot.b32 votes, is, here;
+    @!is not.b32 votes, votes; and.b32 same, same, votes;
+    popc.b32 $0, same; }", "=r,r"(i32 %key) inaccessiblememonly nounwind willreturn
+  store i32 %rank, i32* %value
+  ret void
+}
+
+; With the hints of `Memory`.
+define weak_odr void @i32_load_aligned(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %old = load i32, i32 addrspace(1)* %place, align 16
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_store_aligned(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  store i32 %new, i32 addrspace(1)* %place, align 16
+  ret void
+}
+define weak_odr void @i32_load_streamed(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %old = call i32 asm sideeffect "ld.global.cs.s32 $0, [$1];", "=r,l"(i32 addrspace(1)* %place)
+      readonly argmemonly nounwind willreturn
+  store i32 %old, i32* %value
+  ret void
+}
+define weak_odr void @i32_store_streamed(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  %new = load i32, i32* %value
+  call void asm sideeffect "st.global.cs.s32 [$0], $1;", "l,r"(i32 addrspace(1)* %place, i32 %new)
+      argmemonly nounwind willreturn
+  ret void
+}
+define weak_odr void @i32_prefetch(i64* %address, i32* %index, i32* %value) alwaysinline {
+  %place = call i32 addrspace(1)* @i32_place(i64* %address, i32* %index)
+  call void asm sideeffect "prefetch.global.L1 [$0];", "l"(i32 addrspace(1)* %place)
+  ret void
+}
+define weak_odr void @float_load_aligned(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %old = load float, float addrspace(1)* %place, align 16
+  store float %old, float* %value
+  ret void
+}
+define weak_odr void @float_store_aligned(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %new = load float, float* %value
+  store float %new, float addrspace(1)* %place, align 16
+  ret void
+}
+define weak_odr void @float_load_streamed(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %old = call float asm sideeffect "ld.global.cs.f32 $0, [$1];", "=f,l"(float addrspace(1)* %place)
+      readonly argmemonly nounwind willreturn
+  store float %old, float* %value
+  ret void
+}
+define weak_odr void @float_store_streamed(i64* %address, i32* %index, float* %value) alwaysinline {
+  %place = call float addrspace(1)* @float_place(i64* %address, i32* %index)
+  %new = load float, float* %value
+  call void asm sideeffect "st.global.cs.f32 [$0], $1;", "l,f"(float addrspace(1)* %place, float %new)
+      argmemonly nounwind willreturn
   ret void
 }

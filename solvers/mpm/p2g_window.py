@@ -1,0 +1,126 @@
+"""The window in which P2G sums a chunk's particles, and which is then added to the grid."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pliant._trace import Array, Scalar, of_lane, rank_in_warp, reconverge, when
+from pliant._trace.maths import array, clamp, to_int, where
+from pliant.solvers.grid.encoding import MASS
+from pliant.solvers.grid.stencil import Steps
+from pliant.solvers.model.environment import Env
+from pliant.solvers.mpm.window import Window
+from pliant.solvers.particles.chunk import Chunk
+from pliant.solvers.runtime.warp import WARP
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The order in which a lane adds each four channels of a node. `add` takes terms in this order.
+
+    Four sums lie in four banks of a GPU's shared memory, and lanes whose nodes share those take them in other orders.
+    So about two lanes meet in a bank, wherever their particles are.
+    """
+
+    rank: Scalar
+    add: Callable[[Steps, Sequence[Scalar]], None]
+
+    def of(self, values: Array) -> Array:
+        if isinstance(self.rank, int):
+            return values
+        values = array([*values, *[0.0] * (-len(values) % 4)])
+        for bit in 1, 2:
+            values = where(self.rank & bit, values[np.arange(len(values)) ^ bit], values)
+        return values
+
+
+class P2GWindow(Window):
+    """The team must sync between `cover`, its turns and `flush`."""
+
+    _PADDING = (2, 4), (3, 8)
+
+    def cover(self, env: Env, chunk: Chunk, lower: Array, upper: Array) -> None:
+        """Lays it, empty, on as much as it can hold of a chunk's box of nodes."""
+        wanted, longest = upper + 1 - lower, int(self._places ** (1 / 3) + 1e-6)
+        for limit in [longest + more for more in (1, 2, 4, 8, 16)]:
+            longest = where(clamp(wanted, 0, limit).prod() <= self._places, limit, longest)
+        self._lay(lower, clamp(wanted, 0, longest))
+        with when(self._team.lane == 0):
+            env.grid.notes.chunk_box[chunk.index] = array([self._corner, self._extent])
+            self._values[self._places * self._channels] = 0
+        used = self._extent[0] * self._strides[0]
+        for place in self._team.each(used):
+            for channel in range(self._channels):  # on a GPU, neighbouring lanes clear neighbouring numbers
+                own = self._index(0, channel // 4 * 4) + place + channel % 4 * used
+                self._values[own if self._team.lanes > 1 else self._index(place, channel)] = 0
+
+    def _index(self, place: Scalar, channel: Scalar) -> Scalar:
+        """A GPU keeps sums in fours, for `Turn`; and a CPU keeps a node's together, to share vector registers."""
+        if self._team.lanes == 1:
+            return place * self._channels + channel
+        return place * 4 + channel % 4 + channel // 4 * (4 * self._places)
+
+    def turn(self, base: Array) -> Turn:
+        """For the stencil that begins at `base`."""
+        place = self.place(base)
+        rank = rank_in_warp(place) % 4 if self._team.lanes > 1 else 0
+        firsts = [self._index(place, 0) + ((rank | k) - (rank & k)) for k in range(4)]  # an exclusive or
+
+        def add(steps: Steps, terms: Sequence[Scalar]) -> None:
+            for channel, term in enumerate(terms):
+                self._values.add(firsts[channel % 4] + self._index(self._offset(steps), channel // 4 * 4), term)
+
+        return Turn(rank, add)
+
+    def flush(self, env: Env, chunk: Chunk, is_alone: bool) -> None:
+        """Adds its sums to the grid, and lists the new nodes. `is_alone` says that no other team does so."""
+        grid, values, count = env.grid, self._values, self._places * self._channels
+        counts_first = self._encoding.fixed_point and not is_alone  # or all teams would queue at the list's counter
+        for batch in self._batches(env, chunk):
+            masses = [where(exists, values[self._index(place, MASS)], 0) for exists, place, _ in batch]
+            answers = [grid.add_mass(node, mass) for (*_, node), mass in zip(batch, masses, strict=True)]
+            for (exists, place, node), mass in zip(batch, masses, strict=True):
+                self._add_the_rest(env, exists, place, where(mass != 0, node, -1))
+            if not counts_first:
+                grid.dirty.append_those([(node, is_new()) for (*_, node), is_new in zip(batch, answers, strict=True)])
+                continue
+            for (exists, place, _), is_new in zip(batch, answers, strict=True):
+                with when(exists):
+                    values[self._index(place, MASS)] = -1
+                    with when(is_new()):
+                        values[self._index(place, MASS)] = values.update("add", count, 1)
+        if counts_first:
+            self._list_counted(env, chunk)
+
+    def _add_the_rest(self, env: Env, exists: Scalar, place: Scalar, node: Scalar) -> None:
+        """All but the mass, unless `node` is -1. A warp's lanes take neighbouring channels, which travel together."""
+        sums, lane = self._encoding.sums, self._team.lane % WARP
+
+        def add(place: Scalar, node: Scalar, channel: Scalar) -> None:
+            env.grid.sums.add((node, channel), self._values[self._index(place, channel)])
+
+        if self._team.lanes == 1:
+            with when(node >= 0):
+                for channel in sorted(set(range(sums)) - {MASS}):
+                    add(place, node, channel)
+            return
+        reconverge()
+        width = 1 << (sums - 1).bit_length()
+        with when(of_lane(where(exists, 1, 0), 0)):
+            for first in range(0, WARP, WARP // width):
+                its_place, its_node = (of_lane(x, first + lane // width) for x in (place, node))
+                with when((its_node >= 0) & (lane % width != MASS) & (lane % width < sums)):
+                    add(its_place, its_node, lane % width)
+
+    def _list_counted(self, env: Env, chunk: Chunk) -> None:
+        """Each new node has its number among them where its mass was."""
+        count, start = self._places * self._channels, self._places * self._channels + 1
+        self._team.sync()
+        with when(self._team.lane == 0):
+            self._values[start] = env.grid.dirty.reserve(to_int(self._values[count]))
+        self._team.sync()
+        for place, node in self._nodes(env, chunk):
+            rank = self._values[self._index(place, MASS)]
+            with when(rank >= 0):
+                env.grid.dirty.put(to_int(self._values[start] + rank), node)
