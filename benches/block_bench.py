@@ -30,18 +30,27 @@ def scene(material: str, cells: int = 128, substeps: int | None = None) -> plian
     return pliant.Scene.from_dict({"dt": 2e-3, "substeps": count, "domain": domain, "entities": {"block": block}})
 
 
-def measure(material: str, cells: int = 128, runs: int = 3) -> dict[str, Any]:
+def time_block(
+    material: str, block: pliant.Scene, steps: int, off_centre: float, heights: tuple[float, float], runs: int
+) -> dict[str, Any]:
+    """Times `steps` steps after as many. Its mean must end within `off_centre` of the middle, at `heights` [m]."""
     release_memory()
-    sim = scene(material, cells).build()
-    seconds = time_steps(sim.reset, lambda _: sim.step(), 20, 20, runs)
+    sim = block.build()
+    seconds = time_steps(sim.reset, lambda _: sim.step(), steps, steps, runs)
     memory = peak_memory_mib()
     sim.check()
     mean = sim["block"].positions[0].double().mean(0).tolist()
+    bounds = ((0.5 + side * off_centre,) * 2 + (height,) for side, height in zip((-1, 1), heights, strict=True))
+    require_within("the block's mean position", mean, *bounds)
+    facts = {"material": material, "n_particles": sim["block"].n_particles, "substeps": sim.substeps}
+    times = {"step_ms": round(seconds * 1e3 / steps, 3), "peak_mem_MiB": round(memory)}
+    return facts | {"schedule": sim.info()["schedule"]} | times | {"mean_z": round(mean[2], 5)}
+
+
+def measure(material: str, cells: int = 128, runs: int = 3) -> dict[str, Any]:
     # It falls freely to 0.2686, or to 0.2678 in one substep a step, less what the floor takes in the last 6 ms.
     lowest = 0.2678 if material == "liquid" else 0.268
-    require_within("the block's mean position", mean, (0.499, 0.499, lowest), (0.501, 0.501, 0.271))
-    facts = {"material": material, "n_particles": sim["block"].n_particles, "schedule": sim.info()["schedule"]}
-    return facts | {"step_ms": round(seconds * 1e3 / 20, 3), "peak_mem_MiB": round(memory), "mean_z": round(mean[2], 5)}
+    return time_block(material, scene(material, cells), 20, 0.001, (lowest, 0.271), runs)
 
 
 def main() -> None:

@@ -7,27 +7,17 @@ import argparse
 import json
 from typing import Any
 
-from block_bench import scene
-from common import peak_memory_mib, release_memory, require_within, time_steps
+from block_bench import scene, time_block
 
 import pliant
 
 # The range in which the block's mean height must end [m]. It starts at 0.3, and stands on the floor at 0.273.
 HEIGHTS = {"corotated": (0.25, 0.3), "sand": (0.05, 0.2), "liquid": (0.05, 0.2)}
-_WARMUP = _STEPS = 100
+_STEPS = 100
 
 
 def measure(material: str, cells: int = 128, substeps: int | None = 10, runs: int = 3) -> dict[str, Any]:
-    release_memory()
-    sim = scene(material, cells, substeps).build()
-    seconds = time_steps(sim.reset, lambda _: sim.step(), _WARMUP, _STEPS, runs)
-    memory = peak_memory_mib()
-    sim.check()
-    mean, (lowest, highest) = sim["block"].positions[0].double().mean(0).tolist(), HEIGHTS[material]
-    require_within("the block's mean position", mean, (0.495, 0.495, lowest), (0.505, 0.505, highest))
-    facts = {"material": material, "n_particles": sim["block"].n_particles, "substeps": sim.substeps}
-    times = {"step_ms": round(seconds * 1e3 / _STEPS, 3), "peak_mem_MiB": round(memory)}
-    return facts | times | {"mean_z": round(mean[2], 5)}
+    return time_block(material, scene(material, cells, substeps), _STEPS, 0.005, HEIGHTS[material], runs)
 
 
 def main() -> None:
