@@ -1,7 +1,8 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+# mypy: disable-error-code="no-untyped-def"
 """Tensors that share the memory of a Taichi field or ndarray. Taichi 1.7 has no DLPack, but it tells addresses."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -82,7 +83,7 @@ def _layout_of(field: Any) -> _Layout | None:
     shape, rank = np.array(field.shape, dtype=np.int64), len(field.shape)
     steps = np.concatenate([np.zeros((1, rank), np.int64), np.diag(np.minimum(shape - 1, 1)), np.diag(shape - 1)])
     found = np.zeros((len(members), len(steps)), dtype=np.uint64)
-    _addresses(tuple(members), tuple(map(tuple, steps.tolist())), found)  # from 0, whatever its offset
+    _kernel()(tuple(members), tuple(map(tuple, steps.tolist())), found)  # from 0, whatever its offset
     offsets: NDArray[np.int64] = found.astype(np.int64) - int(found[0, 0])
     strides, between = offsets[0, 1 : rank + 1], int(offsets[1, 0]) if len(members) > 1 else 0
     if between < 0 or (offsets != between * np.arange(len(members))[:, None] + steps @ strides).any():
@@ -97,7 +98,12 @@ def _is_dense(node: Any) -> bool:
     return node.type == kinds.root or (node.type == kinds.dense and _is_dense(node.parent))
 
 
-@ti.kernel
+@cache
+def _kernel() -> Any:
+    """Made when it is needed, as Taichi's decorator looks through every loaded module."""
+    return ti.kernel(_addresses)
+
+
 def _addresses(members: Template, places: Template, found: Ndarray):
     for member, place in ti.static(ti.ndrange(len(members), len(places))):
         found[member, place] = ti.get_addr(members[member], places[place])

@@ -1,7 +1,9 @@
 """Differentiable soft bodies, sand and liquids coupled with robots, on CPU and GPU."""
 
+import gc
 import importlib
 import os
+import sys
 import tempfile
 from typing import TYPE_CHECKING, Any
 
@@ -57,12 +59,20 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    with _collector_paused():
-        if name in _HOMES:
-            return getattr(importlib.import_module(_HOMES[name]), name)
-        if name in ("materials", "scenes", "specs"):
-            return importlib.import_module(f"pliant.{name}")
+    if name in _HOMES:
+        return getattr(_imported(_HOMES[name]), name)
+    if name in ("materials", "scenes", "specs"):
+        return _imported(f"pliant.{name}")
     raise AttributeError(f"module 'pliant' has no attribute {name!r}")
+
+
+def _imported(module: str) -> Any:
+    if module not in sys.modules:
+        with _collector_paused():
+            importlib.import_module(module)
+            gc.freeze()  # with the next line, this makes all objects old without three searches of them
+            gc.unfreeze()
+    return importlib.import_module(module)
 
 
 def __dir__() -> list[str]:
