@@ -18,7 +18,7 @@ from pliant.solvers.runtime import launch
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping import schedule, workspace
 from pliant.solvers.stepping.binding import Program
-from pliant.solvers.stepping.fast_scratch import with_fast_scratch
+from pliant.solvers.stepping.fast_scratch import with_fast_cloth, with_fast_scratch
 from pliant.solvers.stepping.kernels import kernel
 from pliant.solvers.stepping.launches import Launches
 
@@ -60,6 +60,8 @@ class Stepper:
         self.schedule = schedule.choose(self._schedule_name, packing, n_envs)
         if self.schedule.on_gpu and not (self.schedule.chunked or requires_grad):  # an adjoint reads a step's scratch
             self.schedule = with_fast_scratch(self.schedule, packing)
+        if self.schedule.on_gpu:
+            self.schedule = with_fast_cloth(self.schedule, packing)
         reverse = schedule.for_gradients(features)
         reverse = replace(reverse, wide_loops=reverse.chunked and self.schedule.wide_loops)
         forward, adjoint = Program(features, self.schedule), Program(features, reverse)
