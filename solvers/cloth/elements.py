@@ -95,6 +95,7 @@ def brace(env: Env, index: Scalar) -> None:
                 env.plan.cloth_unsettled[()] = 1
             with when((turning @ turning > _MOST_TURNING**2) & (abs(tension) > 2 * cloth.work.bracing[index, k])):
                 cloth.work.bracing[index, k] = exp(floor(log(abs(tension)) + 0.7))
+            cloth.work.held[index, k] = edge.held()
 
     _with_element(env, index, check)
 

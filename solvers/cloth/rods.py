@@ -45,7 +45,7 @@ class Segment:
         _, bending, torsion = piece.rigidities()
         moment = (bend + turn - axis * (axis @ turn)) * bending + axis * ((twist + axis @ turn) * torsion)
         moment = moment * where(self._has_joint, 1 / self._env.cloth.mesh.joint_length[self._element], 0.0)
-        on_end = cross(lever, moment) - edge.pull(self.tensions(motions, loaded)[0], relative)
+        on_end = cross(lever, moment) - edge.pull(self.tensions(motions, loaded)[0], relative, loaded)
         on_earlier, forces = cross(lever_before, moment), zeros(3, 4)
         forces[:, :3] = [-on_end - on_earlier, on_end, on_earlier]
         forces[0, 3], forces[2, 3] = -(moment @ t) / radius, moment @ t_before / radius

@@ -37,7 +37,10 @@ class Triangle:
     def forces(self, motions: Array, loaded: bool) -> Array:
         """[N] on each vertex, in the shape of `motions`."""
         parts = zip(self.edges, self.tensions(motions, loaded), self.relative(motions), strict=True)
-        pulls, forces = [edge.pull(tension, relative) for edge, tension, relative in parts], zeros(*motions.shape)
+        pulls, forces = (
+            [edge.pull(tension, relative, loaded) for edge, tension, relative in parts],
+            zeros(*motions.shape),
+        )
         forces[:, :3] = [pulls[k] - pulls[k - 1] for k in range(3)]
         if loaded and self._env.features.creases:
             forces[:, :3] += self._crease_forces()

@@ -26,8 +26,11 @@ class Edge:
         """The change of its direction in the substep."""
         return (relative - self.direction * (self.direction @ relative)) * (self._env.substep() / self.length)
 
-    def pull(self, tension: Scalar, relative: Array) -> Array:
-        """The force on its start [N]."""
-        cloth = self._env.cloth
-        held = maximum(cloth.before.tension[self._place], cloth.work.bracing[self._place])
+    def held(self) -> Scalar:
+        """The tension that resists its turning [N]."""
+        return maximum(self._env.cloth.before.tension[self._place], self._env.cloth.work.bracing[self._place])
+
+    def pull(self, tension: Scalar, relative: Array, loaded: bool) -> Array:
+        """The force on its start [N]. Unless `loaded` it has no gradient, and reads what `elements.brace` left."""
+        held = self.held() if loaded else self._env.cloth.work.held[self._place]
         return self.direction * tension + self.turning(relative) * held

@@ -144,7 +144,7 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         "hat_motion": ("hats", width),
         "hat_inverse": ("hats", 6 + cables),
         "rigid_sums": ("vertices", RIGID_SUMS),  # only each piece's first rows
-        "bracing": ("elements", 3),
+        **dict.fromkeys(("bracing", "held"), ("elements", 3)),
         "box": ("tree_nodes", 4, 2, 3),  # of each child
         # See `cloth.contacts.Contact`.
         "weight": ("cloth_contacts", 4),
