@@ -23,7 +23,7 @@ def in_batches(run: Callable[[Env, Scalar], None], is_wanted: Callable[[Env], Sc
     def run_item(env: Env, item: Scalar) -> None:
         run(env, env.cloth.mesh.batch[env.round, 0] + item)
 
-    batch = Phase(run_item, lambda env: env.cloth.mesh.batch[env.round, 1] * is_wanted(env))
+    batch = Phase(run_item, lambda env: env.cloth.mesh.batch[env.round, 1] * is_wanted(env), alike=True)
     return Loop([batch], _MOST_BATCHES, done=lambda env: env.round + 1 >= env.count("batches") * is_wanted(env))
 
 

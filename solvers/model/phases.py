@@ -26,6 +26,7 @@ class Phase:
         differentiable: False for bookkeeping, which the adjoint repeats but does not reverse.
         waits: False if it needs nothing from the phase before, so that both may run at once.
         prefetch: Starts what an item will read first on its way to a GPU's cache.
+        alike: Its items do much the same arithmetic, for which a CPU then uses vector instructions.
     """
 
     run: Callable[..., None]
@@ -34,6 +35,7 @@ class Phase:
     differentiable: bool = True
     waits: bool = True
     prefetch: Callable[[Env, Scalar], None] | None = None
+    alike: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,19 @@ from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
-from pliant._trace import Memory, Scalar, Variable, frozen, loop, repeat, shared_memory, stop_if, teams, when
+from pliant._trace import (
+    Memory,
+    Scalar,
+    Variable,
+    frozen,
+    independent,
+    loop,
+    repeat,
+    shared_memory,
+    stop_if,
+    teams,
+    when,
+)
 from pliant._trace.maths import maximum, minimum
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, WarpPhase, count_of
@@ -70,7 +82,7 @@ class Threads:
                     self._worker.run(env, step, phase, chunk)
             elif isinstance(phase, Phase):
                 count = count_of(phase.items, env)
-                for item in team.each(count, first_lane):
+                for item in independent(count) if phase.alike and team.lanes == 1 else team.each(count, first_lane):
                     if phase.prefetch and team.lanes > 1:
                         phase.prefetch(env, minimum(item + team.lanes, count - 1))
                     step.trace(partial(phase.run, env, item))
