@@ -141,3 +141,16 @@ def test_a_search_that_runs_out_of_rounds_is_flagged(monkeypatch):
     sim.step()
     with pytest.raises(pliant.SimulationError, match="cloth has too many contacts"):
         sim.check()
+
+
+@pytest.mark.gpu
+def test_a_sheet_whose_solve_is_in_shared_memory_moves_as_in_global_memory():
+    towel = sheet([0.15, 0.15], 0.005, TOWEL, position=[0, 0, 0.022])
+    bead = {"type": "rigid", "shape": ball(0.02), "fixed": True}
+    shared, plain = (
+        build({"bead": bead, "towel": towel}, n_envs=2, schedule=s) for s in ("per_environment", "chunked")
+    )
+    assert shared._batch.stepper.schedule.cloth_arrays and not plain._batch.stepper.schedule.cloth_arrays
+    shared.step(16), plain.step(16)
+    assert plain["towel"].positions[..., 2].min() < 0
+    assert (shared["towel"].positions - plain["towel"].positions).abs().max() < 1e-4
