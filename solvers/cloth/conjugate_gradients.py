@@ -14,7 +14,7 @@ from pliant.solvers.cloth.contacts import Contact
 from pliant.solvers.cloth.memory import times, unpacked
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
-from pliant.solvers.model.phases import Items, Loop, Phase, Reduction, Stage, count_of, only_if
+from pliant.solvers.model.phases import Loop, Phase, Reduction, Stage, only_if
 
 MAX_STEPS = 400
 _FEWEST_STEPS = 16  # of a round that does not reach the target, as a new round costs about half as many
@@ -55,34 +55,30 @@ def iterate(features: Features, y: Unknowns, negligible: float | None = None) ->
         unknowns[vertex] = moved
         return size
 
-    def descend(flag: str, *beside: Phase) -> Stage:
+    def descend(*beside: Phase) -> Stage:
         """Along the `direction`, whose product with the residual is `cloth_slope`."""
         return [
-            Phase(_push_contact, _if(flag, lambda env: env.plan.cloth_coupled[()])),
+            Phase(_push_contact, lambda env: env.plan.cloth_coupled[()]),
             *beside,
             *only_if(features.movable, links.RESPOND, links.GIVE_WAY),
-            elements.in_batches(_push_element, _if(flag, 1)),
-            Reduction(_multiply, _if(flag, "vertices"), "cloth_curvature", wide=True),
-            Reduction(move_vertex, _if(flag, "vertices"), "cloth_size", wide=True),
-            *only_if(features.movable, Phase(move_joint, _if(flag, links.touched_dofs), waits=False)),
+            Phase(_gather_contacts, lambda env: env.plan.cloth_coupled_vertices[()]),
+            elements.in_batches(_push_element),
+            Reduction(_multiply, "vertices", "cloth_curvature", wide=True),
+            Reduction(move_vertex, "vertices", "cloth_size", wide=True),
+            *only_if(features.movable, Phase(move_joint, links.touched_dofs, waits=False)),
         ]
 
     step = [
-        Reduction(preconditioner.move_hat, _if("cloth_goes_on", "hats"), "cloth_hat_size", wide=True),
-        Phase(_turn, _if("cloth_goes_on", "vertices")),
-        *descend("cloth_goes_on", Phase(_note_slope, waits=False)),
+        Reduction(preconditioner.move_hat, "hats", "cloth_hat_size", wide=True),
+        Phase(_turn, "vertices"),
+        *descend(Phase(_note_slope, waits=False)),
     ]
+    steps = Loop(step, MAX_STEPS * (10 if features.double else 1), done=_is_done)
+    shift = [*rigid_motion.phases(negligible), Reduction(_aim_shift, "vertices", "cloth_slope", wide=True), *descend()]
     return [
-        Phase(preconditioner.invert_hat, _if("cloth_goes_on", "hats")),
-        Loop(step, MAX_STEPS * (10 if features.double else 1), done=_is_done),
-        *rigid_motion.phases(negligible),
-        Reduction(_aim_rigidly, _if("cloth_shifts", "vertices"), "cloth_slope", wide=True),
-        *descend("cloth_shifts"),
+        Loop([Phase(preconditioner.invert_hat, "hats"), steps], lambda env: env.plan.cloth_goes_on[()]),
+        Loop(shift, lambda env: env.plan.cloth_shifts[()]),
     ]
-
-
-def _if(flag: str, items: Items) -> Callable[[Env], Scalar]:
-    return lambda env: count_of(items, env) * getattr(env.plan, flag)[()]
 
 
 def _keep_remainder(env: Env, vertex: Scalar, residual: Array) -> Scalar:
@@ -112,15 +108,20 @@ def _is_done(env: Env) -> Scalar:
     return (size <= env.scratch.cloth_target[()]) | has_shrunk | ~env.finite([size]) | (_step(env) == 0)
 
 
+def _aim(env: Env, vertex: Scalar, direction: Array) -> None:
+    """`product` then collects the impulses that this motion meets with, until `_multiply` turns its sign."""
+    work = env.cloth.work
+    work.direction[vertex], work.product[vertex] = direction, -times(work.grounding[vertex], direction)
+
+
 def _turn(env: Env, vertex: Scalar) -> None:
     work, kept = env.cloth.work, where(env.round > 0, _slope(env) / maximum(env.scratch.cloth_slope[()], 1e-37), 0.0)
-    work.direction[vertex] = work.product[vertex] + preconditioner.of_hats(env, vertex) + work.direction[vertex] * kept
-    work.product[vertex] = 0.0
+    _aim(env, vertex, work.product[vertex] + preconditioner.of_hats(env, vertex) + work.direction[vertex] * kept)
 
 
-def _aim_rigidly(env: Env, vertex: Scalar) -> Scalar:
+def _aim_shift(env: Env, vertex: Scalar) -> Scalar:
     direction, residual = rigid_motion.at(env, vertex), env.cloth.work.remainder[vertex]
-    env.cloth.work.direction[vertex], env.cloth.work.product[vertex] = direction, 0.0
+    _aim(env, vertex, direction)
     return direction @ residual
 
 
@@ -137,10 +138,12 @@ def _push_contact(env: Env, item: Scalar) -> None:
             links.tell(env, link, contact, impulse)
 
 
+def _gather_contacts(env: Env, item: Scalar) -> None:
+    vertex = env.cloth.work.coupled_vertex[item]
+    env.cloth.work.product.add(vertex, contacts.gather_impulse(env, vertex, "trial", shortlisted=True))
+
+
 def _multiply(env: Env, vertex: Scalar) -> Scalar:
     work = env.cloth.work
-    direction = work.direction[vertex]
-    product = times(work.grounding[vertex], direction)
-    product = product - elements.total_impulse(env, vertex, work.direction.__getitem__, loaded=False)
-    work.product[vertex] = product = product - contacts.gather_impulse(env, vertex, "trial", shortlisted=True)
-    return direction @ product
+    work.product[vertex] = product = -elements.total_impulse(env, vertex, work.direction.__getitem__, loaded=False)
+    return work.direction[vertex] @ product

@@ -13,18 +13,16 @@ from pliant.solvers.cloth.sheets import Triangle
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Loop, Phase
 
-_MOST_BATCHES = 2**20
 _MOST_TURNING = 0.1  # [rad] in a substep, past which an edge is braced
 
 
-def in_batches(run: Callable[[Env, Scalar], None], is_wanted: Callable[[Env], Scalar] = lambda _: 1) -> Loop:
+def in_batches(run: Callable[[Env, Scalar], None]) -> Loop:
     """Runs on each element, which may then add to its vertices without atomics, and always in the same order."""
 
     def run_item(env: Env, item: Scalar) -> None:
         run(env, env.cloth.mesh.batch[env.round, 0] + item)
 
-    batch = Phase(run_item, lambda env: env.cloth.mesh.batch[env.round, 1] * is_wanted(env), alike=True)
-    return Loop([batch], _MOST_BATCHES, done=lambda env: env.round + 1 >= env.count("batches") * is_wanted(env))
+    return Loop([Phase(run_item, lambda env: env.cloth.mesh.batch[env.round, 1], alike=True)], "batches")
 
 
 def add_impulses(env: Env, index: Scalar, field: Field, loaded: bool) -> None:

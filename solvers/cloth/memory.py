@@ -39,9 +39,8 @@ class Cloth:
     """
 
     def __init__(self, env: Env, values: Memory, notes: Memory, sums: Memory, fast: dict[str, Memory]) -> None:
-        layouts, constants, start = cloth_layouts(env.features), env.constants, env.count("cloth_start")
-        self.before, self.after = (_Arrays(env, (layouts.state, state.at(start))) for state in (env.before, env.after))
-        integers, reals = (constants.array(f"cloth_{name}").memory for name in ("integers", "reals"))
+        layouts, (integers, reals) = cloth_layouts(env.features), env.constants.memories
+        self.before, self.after = (_Arrays(env, (layouts.state, state.memory)) for state in (env.before, env.after))
         self.mesh = _Arrays(env, (layouts.integers, integers), (layouts.reals, reals))
         self.work = _Arrays(env, (layouts.values, values), (layouts.notes, notes))
         self.sums = Table(sums, (0, LINK_SUMS))

@@ -30,7 +30,7 @@ class Role(IntEnum):
 
 
 def phases(tolerance: float) -> Stage:
-    """Follows `elements.add_blocks`, and a `plan.cloth_coupled` of 0.
+    """Follows `elements.add_blocks`, and `forget`.
 
     Lists the contacts that are more than a part of one vertex's block. Also finds two sizes of a residual, neither
     below what rounding allows. `cloth_enough` is that of a typical error of `tolerance` [m/s]. A smooth error along
@@ -58,6 +58,10 @@ def phases(tolerance: float) -> Stage:
         Reduction(invert, "vertices", "cloth_enough", wide=True),
         Reduction(lambda env, vertex: env.cloth.work.direction[vertex, 0], "vertices", "cloth_ample", wide=True),
     ]
+
+
+def forget(env: Env, _: Scalar) -> None:
+    env.plan.cloth_coupled[()] = env.plan.cloth_coupled_vertices[()] = 0
 
 
 def _assign_role(env: Env, index: Scalar) -> None:
@@ -90,6 +94,8 @@ def _contact_blocks(env: Env, vertex: Scalar) -> Array:
                 work.shortlist[work.first_touch[vertex] + listed.get()] = touch.number
                 listed.add(1)
     work.shortlist_count[vertex] = listed.get()
+    with when(listed.get() > 0):
+        work.coupled_vertex[env.plan.cloth_coupled_vertices.update("add", (), 1)] = vertex
     return sums.get()
 
 

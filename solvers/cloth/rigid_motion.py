@@ -37,9 +37,9 @@ def phases(negligible: float | None) -> Stage:
                 env.plan.cloth_unsettled[()] = env.plan.cloth_goes_on[()] = 1
 
     return [
-        Phase(_sum_share, lambda env: env.count("pieces") * _SHARES * env.plan.cloth_shifts[()]),
-        Phase(_sum_shares, lambda env: env.count("pieces") * RIGID_SUMS * env.plan.cloth_shifts[()]),
-        Phase(solve, lambda env: env.count("pieces") * env.plan.cloth_shifts[()]),
+        Phase(_sum_share, lambda env: env.count("pieces") * _SHARES),
+        Phase(_sum_shares, lambda env: env.count("pieces") * RIGID_SUMS),
+        Phase(solve, "pieces"),
     ]
 
 

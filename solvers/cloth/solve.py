@@ -68,7 +68,7 @@ def _search(features: Features) -> Stage:
     opening = [
         Phase(contact_law.linearise, contacts.count),
         Phase(clear_sums, "vertices", waits=False),
-        Phase(_forget_coupled, waits=False),
+        Phase(preconditioner.forget, waits=False),
         elements.in_batches(push_element),
         *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
         *preconditioner.phases(tolerance),
@@ -119,7 +119,7 @@ def _adjoint(features: Features) -> Stage:
         *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_joints_search(features)),
         Phase(contact_law.linearise_exactly, contacts.count),
         links.clear(waits=False),
-        Phase(_forget_coupled, waits=False),
+        Phase(preconditioner.forget, waits=False),
         *preconditioner.phases(0.0),
         *_rounds(features, opening, y, target),
         Phase(clear_vertex, "vertices"),
@@ -155,10 +155,6 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
 
 def _clear_product(env: Env, vertex: Scalar) -> None:
     env.cloth.work.product[vertex] = 0.0
-
-
-def _forget_coupled(env: Env, _: Scalar) -> None:
-    env.plan.cloth_coupled[()] = 0
 
 
 def _joints_search(features: Features) -> Stage:

@@ -24,7 +24,7 @@ def phases() -> Stage:
         children = env.cloth.work.box[node := level_size(env) // 3 + item]
         _store(env, node, array([smallest(children[:, 0]), largest(children[:, 1])]))
 
-    upward = Loop([Phase(fit, level_size)], _MAX_DEPTH, done=lambda env: env.round + 2 >= env.count("tree_depth"))
+    upward = Loop([Phase(fit, level_size)], lambda env: env.count("tree_depth") - 1)
     return [Phase(_fit_leaf, "tree_leaves", differentiable=False), upward]
 
 

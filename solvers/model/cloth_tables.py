@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -48,17 +49,18 @@ class Tiled:
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self.shapes = dict(shapes)
 
-    def start(self, array: str | None, counts: Any) -> Scalar:
-        """Without an array, the size of all. `counts[name]` may be symbolic."""
-        widths: dict[int | str, Scalar] = {}
-        for name, (count, *rest) in self.shapes.items():
-            if name == array:
-                break
-            widths[count] = widths.get(count, 0) + math.prod(_lengths(rest, counts))
-        return sum(padded(counts[count]) * number for count, number in widths.items())
+    def start(self, array: str | None, counts: Mapping[str, int]) -> int:
+        """Without an array, the size of all."""
+        before = takewhile(lambda name: name != array, self.shapes)
+        lengths = (_lengths(self.shapes[name], counts) for name in before)
+        return sum(padded(count) * math.prod(rest) for count, *rest in lengths)
+
+    def starts(self, counts: Mapping[str, int], first: int = 0) -> dict[str, int]:
+        """What a kernel looks up. Sums of its own would be hoisted out of its loops, and fill its registers."""
+        return {start_name(array): first + self.start(array, counts) for array in self.shapes}
 
     def table(self, array: str, memory: Memory, counts: Any) -> Table:
-        memory, rest = memory.at(self.start(array, counts), array), _lengths(self.shapes[array][1:], counts)
+        memory, rest = memory.at(counts[start_name(array)], array), _lengths(self.shapes[array][1:], counts)
         return Table(memory, (0, *rest), TILE, tiled=True) if rest else Table(memory, (0,))
 
     def indices(self, array: str, counts: Mapping[str, int]) -> np.ndarray:
@@ -76,6 +78,10 @@ class Tiled:
         return row
 
 
+def start_name(array: str) -> str:
+    return f"start of cloth.{array}"
+
+
 def _lengths(shape: Any, counts: Any) -> list[Scalar]:
     return [counts[length] if isinstance(length, str) else length for length in shape]
 
@@ -89,6 +95,10 @@ class ClothLayouts:
     reals: Tiled
     values: Tiled
     notes: Tiled
+
+    @property
+    def start_names(self) -> list[str]:
+        return [start_name(array) for part in vars(self).values() for array in part.shapes]
 
 
 _INTEGERS: dict[str, Shape] = {
@@ -165,6 +175,7 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         "pin_contact": ("vertices", 2),
         "touch": ("cloth_touches",),  # 4 × contact + the vertex's place in it
         "shortlist": ("cloth_touches",),  # those of coupled contacts; and before that all, not yet sorted
+        "coupled_vertex": ("vertices",),  # a list of those that have any
         "searching": ("sides",),  # a list of edges
         "listed": ("sides",),  # by query: see `cloth.pairs`
         "pair": ("cloth_pairs", 2),

@@ -17,9 +17,9 @@ class Constants:
     """What environments share. `constants[name]` is one of `tables.COUNTS`, or a size of a layout."""
 
     def __init__(self, features: Features, integers: Memory, reals: Memory) -> None:
-        self._fixed, self._memories = features.fixed_counts, (integers.but(constant=True), reals.but(constant=True))
+        self._fixed, self.memories = features.fixed_counts, (integers.but(constant=True), reals.but(constant=True))
         both = layouts(features)
-        tables = Tables(both.integers, self._memories[0], otherwise=Tables(both.reals, self._memories[1]))
+        tables = Tables(both.integers, self.memories[0], otherwise=Tables(both.reals, self.memories[1]))
         self.tables = {name: getattr(tables, name) for name in both.integers.shapes | both.reals.shapes}
 
     def __getitem__(self, name: str) -> Scalar:
@@ -27,7 +27,7 @@ class Constants:
 
     def array(self, name: str, *row_shape: int) -> Table:
         """One of `tables.ARRAYS`."""
-        return Table(self._memories[ARRAYS[name]].at(self[f"start of {name}"]), (0, *row_shape))
+        return Table(self.memories[ARRAYS[name]].at(self[f"start of {name}"]), (0, *row_shape))
 
 
 class State(Tables):
@@ -37,8 +37,9 @@ class State(Tables):
         super().__init__(layouts(features).state, memory, constants)
         self._features, self._memory, self._constants = features, memory, constants
 
-    def at(self, start: Scalar) -> Memory:
-        return self._memory.at(start)
+    @property
+    def memory(self) -> Memory:
+        return self._memory
 
     def tiles(self, body: Any) -> "Tiles":
         """The particles of a `Body` record."""

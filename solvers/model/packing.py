@@ -49,12 +49,14 @@ class Packing:
             origin = end - body.first * particle.size
             self.model.bodies.append(replace(body, tile_size=TILE * particle.size, tile_origin=origin))
             end += padded(body.capacity) * particle.size
-        self.state_size = end + cloth_layouts(features).state.start(None, counts)
-        counts |= {"particles_start": self.particles_start, "cloth_start": end, "state_size": self.state_size}
+        cloth, self._cloth_start = cloth_layouts(features), end
+        self.state_size = end + cloth.state.start(None, counts)
+        counts |= {"particles_start": self.particles_start, "state_size": self.state_size}
+        counts |= {"cloth_values": cloth.values.start(None, counts), "cloth_notes": cloth.notes.start(None, counts)}
 
     def cloth_indices(self, array: str) -> np.ndarray:
         """Where each entry of one of `cloth_tables`' arrays lies in a row of the state."""
-        return self.counts["cloth_start"] + cloth_layouts(self.features).state.indices(array, self.counts)
+        return self._cloth_start + cloth_layouts(self.features).state.indices(array, self.counts)
 
     def tiles(self, state: torch.Tensor, body: int, field: str) -> torch.Tensor:
         """A view of one field of a body's particles: shape (E, tiles, TILE, its numbers). The last tile has spares."""
@@ -77,9 +79,14 @@ class Packing:
             sizes |= placement.sizes
         long: tuple[list[np.ndarray], ...] = [], []
         for name, is_real in ARRAYS.items():
-            sizes[f"start of {name}"] = ends[is_real]
-            long[is_real].append(np.asarray(self._arrays[name], float if is_real else int).ravel())
-            ends[is_real] += long[is_real][-1].size
+            sizes[f"start of {name}"] = start = padded(ends[is_real])
+            array = np.asarray(self._arrays[name], float if is_real else int).ravel()
+            long[is_real].append(np.pad(array, (start - ends[is_real], 0)))
+            ends[is_real] = start + array.size
+        cloth = cloth_layouts(self.features)
+        sizes |= cloth.state.starts(sizes, self._cloth_start) | cloth.values.starts(sizes) | cloth.notes.starts(sizes)
+        sizes |= cloth.integers.starts(sizes, sizes["start of cloth_integers"])
+        sizes |= cloth.reals.starts(sizes, sizes["start of cloth_reals"])
         integers, reals = self._filled(placements[0], sizes, int), self._filled(placements[1], {}, float)
         return np.concatenate([integers, *long[0]]), np.concatenate([reals, *long[1]])
 

@@ -96,12 +96,13 @@ class Loop:
     """Repeats phases until `done`, or `limit` times, within one team. It passes no gradient: put it in a `Solve`.
 
     Attributes:
+        limit: Only a loop without a `flag` may find it as it runs. With 0 or 1, the loop is a condition.
         done: Takes the `Env` after each round, and must give every lane the same answer.
         flag: In place of `done`, an integer of the plan that is set before the loop, and is 0 once it is over.
     """
 
     phases: "Stage"
-    limit: int
+    limit: Items
     done: Callable[[Env], Scalar] | None = None
     flag: str = ""
 

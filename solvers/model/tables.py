@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pliant.materials.material import Law
-from pliant.solvers.model.cloth_tables import CLOTH_COUNTS
+from pliant.solvers.model.cloth_tables import CLOTH_COUNTS, cloth_layouts
 from pliant.solvers.model.columns import Column, Role, columns
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Layout, Shape
@@ -41,7 +41,8 @@ COUNTS = (
     "body_bits",  # that it takes to name a body
     "shape_bits",
     "particles_start",  # in a row of the state
-    "cloth_start",  # after the particles
+    "cloth_values",  # numbers in a row of each
+    "cloth_notes",
     "state_size",
     *CLOTH_COUNTS,
 )
@@ -195,6 +196,7 @@ _CLOTH_PLAN: dict[str, Shape] = {
     "cloth_found": (),  # contacts
     "cloth_moving": (),  # those of them with a link that forces move
     "cloth_coupled": (),  # and those that a round's matrix does not hold in a vertex's block
+    "cloth_coupled_vertices": (),  # that those have
     "cloth_touched": (),
     "cloth_paired": (),
     "cloth_searching": (),  # edges
@@ -279,6 +281,7 @@ def layouts(features: Features) -> Layouts:
     named = {"state": state, "settings": settings, "scratch": scratch, "plan": plan, "notes": notes}
     rows = [layout(name, shapes) for name, shapes in named.items()]
     sizes = [*COUNTS, *(name for row in (*rows, layout("fast", scratch)) for name in row.size_names)]
+    sizes += cloth_layouts(features).start_names if features.cloth else []
     header: dict[str, Shape] = dict.fromkeys([*sizes, *(f"start of {name}" for name in ARRAYS)], ())
     return Layouts(*rows, Layout("integers", header | integers), Layout("reals", reals))  # type: ignore[call-arg]
 

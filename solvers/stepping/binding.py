@@ -11,7 +11,6 @@ from pliant.solvers.grid.pages import PagedStorage
 from pliant.solvers.grid.storage import DenseStorage
 from pliant.solvers.liquid.cells import INTEGERS, REALS, Cells
 from pliant.solvers.liquid.sums import Sums
-from pliant.solvers.model.cloth_tables import cloth_layouts
 from pliant.solvers.model.environment import Constants, Env, State
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Layout, Tables, padded
@@ -81,11 +80,11 @@ class Binding:
         return env
 
     def _cloth(self, env: Env, number: Scalar, fast: Fast) -> Cloth:
-        planes, atomic = cloth_layouts(env.features), self._program.schedule.concurrent
+        atomic = self._program.schedule.concurrent
         return Cloth(
             env,
-            self._row("cloth_values", number, planes.values.start(None, self.constants)),
-            self._row("cloth_notes", number, planes.notes.start(None, self.constants)).but(atomic=atomic),
+            self._row("cloth_values", number, env.count("cloth_values")),
+            self._row("cloth_notes", number, env.count("cloth_notes")).but(atomic=atomic),
             self._row("cloth_sums", number, padded(env.count("links") * LINK_SUMS)).but(atomic=atomic),
             fast,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 from pliant._trace import Kernel, Scalar
 from pliant.solvers.model.environment import Env
@@ -50,7 +50,7 @@ class Launches:
                 piece(**arguments)
                 continue
             loop, body = piece
-            for _ in range(loop.limit):
+            for _ in range(cast(int, loop.limit)):
                 body(is_set, **arguments)
                 if not is_set(loop.flag):
                     break

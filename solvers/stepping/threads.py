@@ -99,12 +99,17 @@ class Threads:
         first, *rest = without_gradient(phase.phases)
         if isinstance(first.phase, Phase):  # or it might change what another lane has yet to read in `done`
             first = Pass(replace(first.phase, waits=True))
+        if callable(phase.limit):
+            team.sync()
         with frozen():
-            for round_ in repeat(phase.limit):
+            for round_ in repeat(count_of(phase.limit, env)):
                 inner = replace(env, round=round_)
                 self.run_in_team(inner, team, [first, *rest])
-                team.sync()
-                stop_if(phase.is_over(inner))
+                if phase.done or phase.flag:
+                    team.sync()
+                    stop_if(phase.is_over(inner))
+        if not (phase.done or phase.flag):
+            team.sync()
 
     def _run_by_environment(self, gate: Gate, steps: Iterable[Pass]) -> None:
         for env, team in self.each_environment():

@@ -8,7 +8,6 @@ from pliant._errors import InputError
 from pliant._trace.memory import MAX_ELEMENTS
 from pliant.solvers.liquid.cells import INTEGERS, REALS
 from pliant.solvers.liquid.sums import Sums
-from pliant.solvers.model.cloth_tables import cloth_layouts
 from pliant.solvers.model.layout import padded
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import LINK_SUMS
@@ -42,10 +41,10 @@ def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
         }
         needed |= {f"{name}_adjoint": needed[name] for name in ("cell_values", "cell_sums") if schedule.adjoint}
     if features.cloth:
-        planes, copies = cloth_layouts(features), schedule.grids(n_envs)
+        copies = schedule.grids(n_envs)
         needed |= {
-            "cloth_values": (copies * planes.values.start(None, packing.counts), real),
-            "cloth_notes": (copies * planes.notes.start(None, packing.counts), torch.int32),
+            "cloth_values": (copies * packing.counts["cloth_values"], real),
+            "cloth_notes": (copies * packing.counts["cloth_notes"], torch.int32),
             "cloth_sums": (
                 copies * padded(packing.counts["links"] * LINK_SUMS),
                 torch.int64 if encoding.fixed_point else real,

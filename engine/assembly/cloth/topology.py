@@ -105,7 +105,7 @@ def _firsts(values: np.ndarray) -> np.ndarray:
 
 
 def _leaves(centers: np.ndarray, halvings: int) -> np.ndarray:
-    """The element at each leaf of a k-d tree, or -1."""
+    """The element at each leaf of a k-d tree, or -1. It is full from the left, so a search meets few empty leaves."""
     group = np.zeros(len(centers), int)
     for level in range(halvings):
         lower, upper = np.full((2**level, 3), np.inf), np.full((2**level, 3), -np.inf)
@@ -113,7 +113,7 @@ def _leaves(centers: np.ndarray, halvings: int) -> np.ndarray:
         np.maximum.at(upper, group, centers)
         order = np.lexsort((centers[np.arange(len(group)), (upper - lower).argmax(1)[group]], group))
         sizes, own = np.bincount(group), group[order]
-        group[order] = 2 * own + (2 * (np.arange(len(group)) - (sizes.cumsum() - sizes)[own]) >= sizes[own])
+        group[order] = 2 * own + (np.arange(len(group)) - (sizes.cumsum() - sizes)[own] >= 2 ** (halvings - level - 1))
     leaves = np.full(2**halvings, -1)
     leaves[group] = np.arange(len(group))
     return leaves
