@@ -12,7 +12,6 @@ from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping.chunks import team_memory
 from pliant.solvers.stepping.schedule import Schedule, most_shared_bytes
 
-_SPARE_BYTES = 4096
 # Groups of `tables._SCRATCH`, the most useful first. A set goes in whole, and only after those before it in its row.
 _WANTED = (
     [{"fixed", "fields", "dofs", "couplings"}],
@@ -42,12 +41,9 @@ def with_fast_cloth(schedule: Schedule, packing: Packing) -> Schedule:
     """Where a team has a multiprocessor to itself, the vectors of cloth's solve take the rest of its shared memory."""
     if schedule.lanes != CLOTH_LANES or not packing.features.cloth:
         return schedule
-    most = most_shared_bytes()
     room = -(-packing.counts["vertices"] // CLOTH_LANES) * CLOTH_LANES
-    free, each = (
-        most - schedule.shared_bytes - _SPARE_BYTES,
-        room * (3 + packing.features.cables) * runtime().dtype.itemsize,
-    )
+    free = most_shared_bytes() - schedule.shared_bytes - 1024  # which leaves room to align it
+    each = room * (3 + packing.features.cables) * runtime().dtype.itemsize
     count = min(free // each, len(FAST_ARRAYS)) if free > LARGE_SHARED_BYTES else 0
     return replace(schedule, cloth_arrays=count, cloth_room=room if count else 0)
 
