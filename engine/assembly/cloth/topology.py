@@ -38,7 +38,8 @@ def joined(rests: list[Rest], x: np.ndarray) -> tuple[Arrays, dict[str, int]]:
     arrays["bending_count"], arrays["bending_vertex"] = _lists(size, bending.row, bending.col)
     arrays["bending_weight"] = _lists(size, bending.row, bending.data)[1]
     arrays["bending_own"] = -arrays["bending_weight"].sum(1)
-    arrays |= _hats(sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size)))
+    joins = rows.astype(np.int32), columns.astype(np.int32)  # an older SciPy's `dijkstra` takes no wider ones
+    arrays |= _hats(sparse.csr_array((np.ones(len(rows)), joins), (size, size)))
     depth = max(int(np.ceil(np.log2(len(corner)) / 2)), 2)
     arrays["leaf"] = _leaves(x[corner].mean(1), 2 * depth)
     arrays["element_by_place"] = by_place = arrays["leaf"][arrays["leaf"] >= 0]
