@@ -13,7 +13,7 @@ from pliant._errors import InputError
 from pliant._trace.ptx import DRIVER
 from pliant.solvers.runtime.library_alias import load_alias
 
-_STACK_SIZE_LIMIT = 0  # CUDA's number for it
+_STACK_SIZE_LIMIT, _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 0, 97  # CUDA's numbers for them
 _TORCH_FOR_CUDA = {12: "torch==2.10.0", 13: "torch==2.13.0"}  # a build runs on any driver of its major version or later
 
 
@@ -25,9 +25,9 @@ def _library() -> Any:
         return None
 
 
-def _integer(function: Any) -> int:
+def _integer(function: Any, *arguments: int) -> int:
     answer = ctypes.c_int(0)
-    function(ctypes.byref(answer))
+    function(ctypes.byref(answer), *arguments)
     return answer.value
 
 
@@ -43,6 +43,11 @@ def gpu_identity() -> str:
     identity = ctypes.create_string_buffer(16)
     _library().cuDeviceGetUuid_v2(identity, 0)
     return identity.raw.hex()
+
+
+def most_shared_bytes() -> int:
+    """That one of the GPU's blocks may have. Torch tells it only from version 2.7."""
+    return _integer(_library().cuDeviceGetAttribute, _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 0)
 
 
 def explain_idle_gpu(wanted: bool) -> None:

@@ -9,8 +9,9 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import CLOTH_LANES
 from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.driver import most_shared_bytes
 from pliant.solvers.stepping.chunks import team_memory
-from pliant.solvers.stepping.schedule import Schedule, most_shared_bytes
+from pliant.solvers.stepping.schedule import Schedule
 
 # Groups of `tables._SCRATCH`, the most useful first. A set goes in whole, and only after those before it in its row.
 _WANTED = (

@@ -11,6 +11,7 @@ from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.tables import CLOTH_LANES, GPU_LANES
 from pliant.solvers.runtime.device import runtime
+from pliant.solvers.runtime.driver import most_shared_bytes
 from pliant.solvers.runtime.warp import WARP
 
 NAMES = ("auto", "per_environment", "chunked")
@@ -144,12 +145,6 @@ def _chunks_pay(packing: Packing, n_envs: int) -> bool:
     launches = _WITH_WAITING if packing.features.automatic_substeps else _LAUNCH_IN_CHUNKS
     queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
     return n_envs < 2 * teams and max(launches, shared) < queued
-
-
-def most_shared_bytes() -> int:
-    """That one of the GPU's blocks may have."""
-    card = torch.cuda.get_device_properties(runtime().device)
-    return int(card.shared_memory_per_block_optin)  # type: ignore[attr-defined]
 
 
 def _multiprocessors() -> int:

@@ -15,9 +15,12 @@ import torch.distributed as dist
 
 import pliant
 from pliant.scenes.tasks import distributed
+from pliant.solvers.model.tables import CLOTH_LANES
 from pliant.solvers.runtime import device as devices
 from pliant.solvers.runtime import driver
 from pliant.solvers.runtime.library_alias import load_alias
+from pliant.solvers.stepping.fast_scratch import with_fast_cloth
+from pliant.solvers.stepping.schedule import Schedule
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loader and the shell are Linux's")
 ROOT = Path(__file__).parents[3]
@@ -39,6 +42,24 @@ def test_taichi_runs_on_the_real_driver_through_the_alias(first):
         "assert x.is_cuda and x.sum() == 1.5 and len(driver.gpu_identity().strip('0')) > 16"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.gpu
+def test_the_driver_tells_the_cards_shared_memory():
+    assert driver.has_gpu() and driver.most_shared_bytes() // 1024 in range(48, 512)
+
+
+@pytest.mark.parametrize(
+    ("kib", "vertices", "arrays"), [(64, 1089, 0), (99, 1089, 2), (99, 5000, 0), (227, 1089, 4), (227, 5000, 2)]
+)
+def test_cloth_takes_the_shared_memory_that_the_card_has(monkeypatch, kib, vertices, arrays):
+    def attribute(answer, number, card):
+        answer._obj.value = {(97, 0): kib * 1024}[number, card]
+
+    monkeypatch.setattr(driver, "_library", lambda: SimpleNamespace(cuDeviceGetAttribute=attribute))
+    monkeypatch.setattr(devices, "_runtime", devices.Runtime(torch.device("cuda:0"), "f32", 1))
+    packing = SimpleNamespace(features=SimpleNamespace(cloth=True, cables=False), counts={"vertices": vertices})
+    assert with_fast_cloth(Schedule(True, False, 1, CLOTH_LANES, residents=1), packing).cloth_arrays == arrays
 
 
 def fake_driver(monkeypatch, version, gpus, built_for):
