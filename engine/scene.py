@@ -42,8 +42,8 @@ class Scene(SceneDescription):
     ) -> "Simulation":
         """Makes a batch of environments. Kernels compile at the first step.
 
-        It warns of bodies that start inside each other. That check leaves out emitters, sinks, cloth, what a pin holds,
-        the links of one robot, and poses that `randomize` draws.
+        It warns of bodies that start inside each other. That check leaves out emitters, sinks, cloth in cloth, what a
+        pin holds, the links of one robot, and poses that `randomize` draws.
 
         Args:
             requires_grad: Records the steps, so that torch can differentiate them.
