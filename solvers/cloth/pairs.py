@@ -11,7 +11,7 @@ from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Items, Loop, Phase
 from pliant.solvers.model.records import Failure
 
-_ROUNDS = 16
+_ROUNDS = 64  # enough for a sheet that is 20 spacings thick; a cloth in a knot fails rather than take for ever
 _ALL_LISTED = -1
 
 

@@ -131,7 +131,7 @@ def with_room_for_pairs(monkeypatch, room):
 
 
 def test_a_search_that_takes_several_rounds_finds_the_same(monkeypatch):
-    roomy, cramped = laundry(), with_room_for_pairs(monkeypatch, 256)
+    roomy, cramped = laundry(), with_room_for_pairs(monkeypatch, 16)
     roomy.step(30), cramped.step(30)
     assert not cramped.failed and torch.equal(shape(roomy), shape(cramped))
 
