@@ -15,13 +15,13 @@ import torch
 
 from pliant._trace import program
 from pliant._trace.control import when
+from pliant._trace.memory import LARGE_SHARED_BYTES
 from pliant._trace.statements import current_block, live_statements, new_trace
 from pliant._trace.trace import Trace
 from pliant._trace.values import Value
 
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 GOES = Value("argument", (), "int", "goes")
-_MOST_STATIC_BYTES = 48 * 1024  # a larger shared array is sized by the launch, which Taichi's own fails to do
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
 
 
@@ -100,10 +100,11 @@ def _loops(traced: Trace) -> list[Value]:
 
 
 def _dynamic_bytes(teams: Value, traced: Trace) -> int:
+    """A large shared array is sized by the launch, which Taichi's own fails to do."""
     assert teams.body is not None
     widths = {"int": 4, "long": 8, "real": 8 if traced.double else 4}
     sizes = (s.detail * widths[s.kind] for s in teams.body.walk() if s.op == "shared" and s in traced.live)
-    return sum(size for size in sizes if size > _MOST_STATIC_BYTES)
+    return sum(size for size in sizes if size > LARGE_SHARED_BYTES)
 
 
 @cache
