@@ -32,7 +32,9 @@ assert bench.gradient(bench.scene().build(requires_grad=True), steps=1)[0] > 0
 """,
     "dough": """
 import task_gradient_bench as bench
-assert bench.gradient(bench.ShapeDough(1, requires_grad=True, autoreset=False))[2] < 0
+from pliant.solvers.runtime.device import runtime
+task = bench.ShapeDough(64 if runtime().on_gpu else 1, requires_grad=True, autoreset=False)
+assert bench.gradient(task)[2] < 0
 """,
 }
 _MASS = '<inertial><mass value="0.1"/><inertia ixx="1e-4" iyy="1e-4" izz="1e-4" ixy="0" ixz="0" iyz="0"/></inertial>'
