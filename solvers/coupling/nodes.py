@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, when
-from pliant._trace.maths import IDENTITY, clamp, maximum, minimum, norm, where, zeros
+from pliant._trace.maths import IDENTITY, clamp, maximum, minimum, norm, some, where, zeros
 from pliant.materials import Material
 from pliant.solvers.coupling.particles import allowed_speed, read_key
 from pliant.solvers.coupling.shapes import SAME_WALL, PlacedShape
@@ -71,6 +71,11 @@ def resolve(
                 change.add(normal * where(faces_it & (glued == 0), inside * excess, 0.0))
         velocity = velocity + change.get()
     return velocity + followed.get()
+
+
+def any_link(env: Env, keys: Array) -> Scalar:
+    """Whether one of a node's claims is for a shape that is not the world's."""
+    return some((key != 0) & (env.shape(read_key(env, key)[2]).link != 0) for key in keys)
 
 
 def _look_from_node(

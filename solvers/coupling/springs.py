@@ -29,6 +29,7 @@ _FASTEST = 1.6  # ω, times the material's stable substep; at 2 a lone particle 
 _SHEAR = 0.25  # the stiffness along a surface, over that along its normal
 _WEDGE = 2.0  # the tangent by which the thinnest edge tilts the normal
 _PROBES = 8
+_MEETS_LINK = 4  # is added to a particle's count of walls, if one of them may not be the world's
 # Takes the shape, the particle's position, the change of its velocity, and the inertia that it adds for each kg.
 _Term = Callable[[PlacedShape, Array, Array, Array], Array]
 
@@ -38,8 +39,10 @@ class Touches:
 
     def __init__(self) -> None:
         self._distances, self._names = Variable(array([UNLIMITED] * 3)), Variable(array([-1] * 3))
+        self._meets_link = Variable(False)
 
-    def add(self, axis: Scalar, distance: Scalar, index: Scalar, probe: Scalar) -> None:
+    def add(self, axis: Scalar, distance: Scalar, index: Scalar, probe: Scalar, link: Scalar) -> None:
+        self._meets_link.set(self._meets_link.get() | (link != 0))
         name, distances, names = index * _PROBES + probe, self._distances.get(), self._names.get()
         closer = [
             (axis == a) & ((distance < distances[a]) | ((distance == distances[a]) & (name < names[a])))
@@ -52,7 +55,7 @@ class Touches:
         """Lists them with the closest first."""
         walls = [list(wall) for wall in zip(self._distances.get(), self._names.get(), strict=True)]
         count = sum(where(name >= 0, 1, 0) for _, name in walls)
-        env.grid.notes.touch_count[slot] = count
+        env.grid.notes.touch_count[slot] = count + where(self._meets_link.get(), _MEETS_LINK, 0)
         with when(count > 0):
             for a, b in ((0, 1), (1, 2), (0, 1)):
                 swap = walls[b][0] < walls[a][0]
@@ -67,24 +70,29 @@ class Springs:
     def __init__(self, env: Env, body: SoftBody, slot: Scalar) -> None:
         self._env, self._body, self._slot = env, body, slot
         if env.features.solids:
-            self._count, self._was_pressed = env.grid.notes.touch_count[slot], body.before(slot)._spring[3]
+            noted, self._was_pressed = env.grid.notes.touch_count[slot], body.before(slot)._spring[3]
+            self._count, self._follows = noted % _MEETS_LINK, env.features.movable and noted >= _MEETS_LINK
 
     def push(self) -> Array:
         """For P2G: what the springs add to the particle's velocity in this substep. Links are told."""
         env, mass = self._env, self._body.mass
+        if not env.features.solids:
+            return zeros(3)
 
         def tell(shape: PlacedShape, x: Array, change: Array, inertia: Array) -> Array:
             if env.features.links:
                 shape.tell_link(x, change * -mass, inertia * mass)
-            if not env.features.movable:
+            with when(self._follows == 0):
                 self._tell_pads(shape, x, change)
             return change
 
-        return self._sum(tell, keep=not env.features.movable)
+        with when((self._count == 0) & (self._was_pressed != 0)):
+            self._body.after(self._slot)._spring[()] = 0.0
+        return _sum_over_walls(env, self._body, self._slot, self._count, tell, keep=self._follows == 0, moves=True)
 
     def follow(self) -> Array:
         """For G2P, before x and v are written: what the particle's velocity gains, as links have changed theirs."""
-        if not self._env.features.movable:
+        if not (self._env.features.movable and self._env.features.solids):
             return zeros(3)
 
         def gain(shape: PlacedShape, x: Array, change: Array, inertia: Array) -> Array:
@@ -92,22 +100,20 @@ class Springs:
             self._tell_pads(shape, x, change + followed)
             return followed
 
-        return self._sum(gain, keep=True)
+        count = where(self._follows, self._count, 0)
+        return _sum_over_walls(self._env, self._body, self._slot, count, gain, keep=True, moves=False)
 
     def _tell_pads(self, shape: PlacedShape, x: Array, change: Array) -> None:
         shape.tell_pads(x, change * -self._body.mass, 2 * self._body.radius, x)
 
-    def _sum(self, term: _Term, keep: bool) -> Array:
-        if not self._env.features.solids:
-            return zeros(3)
-        if keep:
-            with when((self._count == 0) & (self._was_pressed != 0)):
-                self._body.after(self._slot)._spring[()] = 0.0
-        return _sum_over_walls(self._env, self._body, self._slot, self._count, term, keep)
 
+def _sum_over_walls(
+    env: Env, body: SoftBody, slot: Scalar, count: Scalar, term: _Term, keep: Scalar, moves: bool
+) -> Array:
+    """With `keep`, the particle's field `_spring` is brought up to date. It holds s, and then the closest wall's q.
 
-def _sum_over_walls(env: Env, body: SoftBody, slot: Scalar, count: Scalar, term: _Term, keep: bool) -> Array:
-    """With `keep`, the particle's field `_spring` is brought up to date. It holds s, and then the closest wall's q."""
+    `moves` says whether the terms move the particle in this substep.
+    """
     particle, total = body.before(slot), Variable(zeros(3))
     with when(count > 0):
         x, v, stored, h = particle.x[()], particle.v[()], particle._spring[()], body.h
@@ -144,10 +150,10 @@ def _sum_over_walls(env: Env, body: SoftBody, slot: Scalar, count: Scalar, term:
                 inertia = (IDENTITY - along * (1 - _SHEAR * grip)) * (stiffness * (h + lag))
                 terms.add(term(shape, x, (normal * load - pull * grip) * stiffness, inertia))
         total.set(terms.get())
-        if keep:  # walls share s, each by the friction that it can give
+        with when(keep):  # walls share s, each by the friction that it can give
             sums = drawn.get()
             # What `follow` adds to v does not move the particle. Summed into q and s, it would be a negative damping.
-            unmoved = terms.get() * h if env.features.movable else zeros(3)
+            unmoved = zeros(3) if moves else terms.get() * h
             drawn_by = sums[:3] / (sums[3] + 1e-12) - unmoved
             body.after(slot)._spring[()] = array([*drawn_by, most_pressed + unmoved @ closest_normal])
     return total.get()

@@ -233,7 +233,7 @@ _NOTES: dict[str, Shape] = {
     "dirty_count": (),
     "dirty": ("dirty_capacity",),
     "nearest": ("particle_slots",),  # a shape that the particle may run into, or -1
-    "touch_count": ("particle_slots",),  # of the walls that a solid's particle touches
+    "touch_count": ("particle_slots",),  # of the walls that a solid's particle touches: see `coupling.springs`
     "touches": ("touch_slots", 3),
     "across": ("particle_slots",),  # a bit for each node of its stencil that lies beyond a thin wall
     "chunk_box": ("chunks", 2, 3),

@@ -3,7 +3,7 @@
 from functools import partial
 
 from pliant._trace import Array, Scalar, Variable, when
-from pliant._trace.maths import array, some, zeros
+from pliant._trace.maths import array, zeros
 from pliant.solvers.coupling import nodes as contact
 from pliant.solvers.coupling.fields import free_motion, push_across
 from pliant.solvers.liquid import transfer as liquid
@@ -15,7 +15,7 @@ def measure_contact(env: Env, index: Scalar) -> None:
     """Tells the links what touches them, before they move."""
     node = env.grid.dirty.node(index)
     keys = env.grid.claims[node]
-    with when(some(key != 0 for key in keys)), when(env.grid.has_mass(node)):
+    with when(contact.any_link(env, keys)), when(env.grid.has_mass(node)):
         share = liquid.dryness(env, node) if env.features.liquids else 1.0
         contact.resolve(env, node, keys, *free_motion(env, node), share, links_moved=False)
 

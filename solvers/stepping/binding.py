@@ -1,5 +1,7 @@
 """Finds one environment's memory among a kernel's arguments, which `stepping.workspace` makes."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +80,14 @@ class Binding:
         if features.cloth:
             env.cloth = self._cloth(env, grid, fast_cloth or {})
         return env
+
+    def fast_groups(self, index: Scalar, fast: Memory) -> Iterator[tuple[Memory, Memory, Scalar]]:
+        """Each group of `Program.fast_layout`: where it is in `fast`, and in an environment's scratch; its length."""
+        sizes = self.constants
+        scratch = self._row("scratch", index, padded(sizes["scratch.size"]))
+        for key, group in self._program.fast_layout.groups.items():
+            length = math.prod(sizes[count] for count in group.counts) * group.width
+            yield fast.at(sizes[f"fast.{key}"]), scratch.at(sizes[f"scratch.{key}"]), length
 
     def _cloth(self, env: Env, number: Scalar, fast: Fast) -> Cloth:
         atomic = self._program.schedule.concurrent

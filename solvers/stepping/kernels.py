@@ -57,7 +57,8 @@ def _running(env: Env) -> Scalar:
 def _advance(threads: Threads) -> None:
     """Any run of a step's stages in one launch: the opening if `opens`, substeps `first` to `last`, and the closing."""
     features, arguments = threads.features, threads.arguments
-    for env, team in threads.each_environment(fast_scratch=True):
+    is_part = (arguments["opens"] == 0) | (arguments["closes"] == 0)  # for an adjoint, which reads a step's scratch
+    for env, team in threads.each_environment(fast_scratch=True, keeps_scratch=is_part):
         with when(arguments["opens"]):
             threads.run_in_team(env, team, forward([stages.BEGIN]))
             team.sync()

@@ -33,7 +33,7 @@ class Schedule:
         environment through a whole step, and there is a grid for each team rather than for each environment.
     sorted: Particles are visited in an order that the host refreshes as they mix.
     wide_loops: All teams share a liquid's solve, and the host goes round it. Otherwise it stays within one team.
-    fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory, and are gone after the step.
+    fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory during a launch.
     cloth_arrays, cloth_room: How many of cloth's `FAST_ARRAYS` are there too, and for how many vertices.
     together: Teams in one of a GPU's thread blocks.
     residents: Blocks that share a multiprocessor's registers.

@@ -58,7 +58,7 @@ class Stepper:
         packing, n_envs, requires_grad = self.packing, self.n_envs, self._requires_grad
         device, dtype, features = runtime().device, runtime().dtype, packing.features
         self.schedule = schedule.choose(self._schedule_name, packing, n_envs)
-        if self.schedule.on_gpu and not (self.schedule.chunked or requires_grad):  # an adjoint reads a step's scratch
+        if self.schedule.on_gpu and not self.schedule.chunked:
             self.schedule = with_fast_scratch(self.schedule, packing)
         if self.schedule.on_gpu:
             self.schedule = with_fast_cloth(self.schedule, packing)

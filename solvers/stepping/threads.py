@@ -55,8 +55,8 @@ class Threads:
                 else:
                     self._run_by_environment(gate, steps)
 
-    def each_environment(self, fast_scratch: bool = False) -> Iterator[tuple[Env, Team]]:
-        """A top-level loop that gives each environment to one team."""
+    def each_environment(self, fast_scratch: bool = False, keeps_scratch: Scalar = False) -> Iterator[tuple[Env, Team]]:
+        """A top-level loop that gives each environment to one team. Fast scratch is lost unless it `keeps_scratch`."""
         for team in self._teams():
             fast = self._fast_scratch(team) if fast_scratch and self.schedule.fast_size else None
             fast_cloth = cloth_in_shared_memory(self.features, self.schedule) if fast_scratch else {}
@@ -65,7 +65,9 @@ class Threads:
                 env = self.binding.env(index, grid, team.lane, fast, fast_cloth)
                 if self.features.soft and self._worker.counter:
                     env.grid.dirty.count_in(self._worker.counter)
+                self._copy_scratch(keeps_scratch, team, index, fast, inward=True)
                 yield env, team
+                self._copy_scratch(keeps_scratch, team, index, fast, inward=False)
 
     def run_in_team(self, env: Env, team: Team, steps: Iterable[Pass]) -> None:
         """Phases that need not wait begin on other warps than the one before, so that they do run at once."""
@@ -138,6 +140,17 @@ class Threads:
             if self.features.soft:
                 self._worker = ChunkWorker(self.features, self.schedule, team, self.arguments["team"])
             yield team
+
+    def _copy_scratch(self, wanted: Scalar, team: Team, index: Scalar, fast: Memory | None, inward: bool) -> None:
+        if fast is None:
+            return
+        with when(wanted):
+            team.sync()
+            for near, far, length in self.binding.fast_groups(index, fast):
+                source, target = (far, near) if inward else (near, far)
+                for place in team.each(length):
+                    target[place] = source[place]
+            team.sync()
 
     def _fast_scratch(self, team: Team) -> Memory:
         size, together = self.schedule.fast_size, self.schedule.together
