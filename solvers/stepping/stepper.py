@@ -77,7 +77,7 @@ class Stepper:
         self.tensors["reals"] = torch.tensor(reals, dtype=dtype, device=device)
         self.all_tensors = self.tensors | workspace.allocate(adjoint_needs)
         self._plan = self.tensors["plan"].view(n_envs, -1)
-        planned = partial(packing.plan.view, self._plan)
+        planned = cache(partial(packing.plan.view, self._plan))
         self._forward, self._adjoint = (cache(partial(_kernel, program, planned)) for program in (forward, adjoint))
         self._sorter = Sorter(packing, self.tensors["order"], n_envs) if self.schedule.sorted else None
 
@@ -228,4 +228,4 @@ def _clear(_: torch.dtype, values: Memory, count: Scalar, wanted: Memory) -> Non
 
 def _kernel(program: Program, planned: Callable[[str], torch.Tensor], name: str) -> Callable[..., None]:
     found = kernel(program, name)
-    return partial(found, lambda flag: bool(planned(flag).any())) if isinstance(found, Launches) else found
+    return partial(found, lambda flag: any(planned(flag).tolist())) if isinstance(found, Launches) else found
