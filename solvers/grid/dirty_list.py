@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from pliant._trace import Scalar, Table, when
-from pliant._trace.maths import where
+from pliant._trace.maths import to_int, where
 from pliant.solvers.model.layout import Tables
 
 
@@ -23,7 +23,7 @@ class DirtyList:
 
     def reserve(self, count: Scalar) -> Scalar:
         """The first of `count` new places."""
-        return self._count.update("add", (), count)
+        return to_int(self._count.update("add", (), count))
 
     def put(self, place: Scalar, node: Scalar) -> None:
         self._notes.dirty[place] = node
@@ -47,7 +47,7 @@ class DirtyList:
         self._count[()] = 0
 
     def count(self) -> Scalar:
-        return self._count[()]
+        return to_int(self._count[()])
 
     def node(self, place: Scalar) -> Scalar:
         return self._notes.dirty[place]

@@ -126,7 +126,7 @@ def _residents(packing: Packing, n_envs: int, chunked: bool, wide: bool) -> int:
         is_light = wide or not features.liquids  # or one team has a whole solve
     else:  # where one lane's work on joints is much of a substep; and nodes are narrow enough for the smaller window
         are_wide = features.double or features.flip or features.liquids or features.several_fields
-        is_light = features.movable and not are_wide
+        is_light = features.movable and packing.counts["chunks"] == 1 and not are_wide
     return 4 if is_light and jobs > 2 * _multiprocessors() and most_shared_bytes() >= _ROOM_FOR_FOUR else 2
 
 

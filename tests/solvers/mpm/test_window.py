@@ -11,6 +11,7 @@ from pliant.solvers.stepping.schedule import Schedule
 
 
 @pytest.mark.slow
+@pytest.mark.both_precisions
 @pytest.mark.filterwarnings("ignore:.*inside .blade")
 @pytest.mark.parametrize(("kind", "chunked"), [("sand", False), ("neo_hookean", True)])
 def test_particles_that_miss_a_window_or_straddle_a_wall_count_like_the_rest(monkeypatch, device, kind, chunked):
