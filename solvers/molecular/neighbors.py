@@ -145,7 +145,9 @@ def _sorted_into_bins(
         "basis": basis,
         "grid": np.column_stack([grid, np.cumsum(buckets) - buckets, buckets]).astype(np.int32),
     }
-    given = {name: torch.from_numpy(np.ascontiguousarray(array)).to(device) for name, array in frames.items()}
+    given: dict[str, Any] = {
+        name: torch.from_numpy(np.ascontiguousarray(array)).to(device) for name, array in frames.items()
+    }
     first = torch.zeros(int(buckets.sum()) + 1, dtype=torch.int32, device=device)
     wrapped, home, bucket = torch.empty_like(points), first.new_empty(len(points), 7), first.new_empty(len(points))
     given |= {"wrapped": wrapped, "home": home, "n_points": len(points)}
