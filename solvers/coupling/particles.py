@@ -84,7 +84,8 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
         surface, (radius, _) = shape.record.surface, core(env, body, shape.record.surface)
         if features.solids:
             with when((distance < body.standoff) & (radius < body.radius)):
-                touches.add(main_axis(normal), distance, index, probe, shape.record.link)
+                has_dofs = features.movable and env.link(shape.record.link).depth > 0
+                touches.add(main_axis(normal), distance, index, probe, has_dofs)
         if Surface.SINK in features.surfaces:
             with when((surface == Surface.SINK) & (distance < 0)):
                 nearest.set(array([-UNLIMITED, _SUNK]))

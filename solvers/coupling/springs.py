@@ -29,7 +29,7 @@ _FASTEST = 1.6  # ω, times the material's stable substep; at 2 a lone particle 
 _SHEAR = 0.25  # the stiffness along a surface, over that along its normal
 _WEDGE = 2.0  # the tangent by which the thinnest edge tilts the normal
 _PROBES = 8
-_MEETS_LINK = 4  # is added to a particle's count of walls, if one of them may not be the world's
+_MAY_MOVE = 4  # is added to a particle's count of walls, if joints may move one of them
 # Takes the shape, the particle's position, the change of its velocity, and the inertia that it adds for each kg.
 _Term = Callable[[PlacedShape, Array, Array, Array], Array]
 
@@ -39,10 +39,10 @@ class Touches:
 
     def __init__(self) -> None:
         self._distances, self._names = Variable(array([UNLIMITED] * 3)), Variable(array([-1] * 3))
-        self._meets_link = Variable(False)
+        self._may_move = Variable(False)
 
-    def add(self, axis: Scalar, distance: Scalar, index: Scalar, probe: Scalar, link: Scalar) -> None:
-        self._meets_link.set(self._meets_link.get() | (link != 0))
+    def add(self, axis: Scalar, distance: Scalar, index: Scalar, probe: Scalar, has_dofs: Scalar) -> None:
+        self._may_move.set(self._may_move.get() | has_dofs)
         name, distances, names = index * _PROBES + probe, self._distances.get(), self._names.get()
         closer = [
             (axis == a) & ((distance < distances[a]) | ((distance == distances[a]) & (name < names[a])))
@@ -55,7 +55,7 @@ class Touches:
         """Lists them with the closest first."""
         walls = [list(wall) for wall in zip(self._distances.get(), self._names.get(), strict=True)]
         count = sum(where(name >= 0, 1, 0) for _, name in walls)
-        env.grid.notes.touch_count[slot] = count + where(self._meets_link.get(), _MEETS_LINK, 0)
+        env.grid.notes.touch_count[slot] = count + where(self._may_move.get(), _MAY_MOVE, 0)
         with when(count > 0):
             for a, b in ((0, 1), (1, 2), (0, 1)):
                 swap = walls[b][0] < walls[a][0]
@@ -71,7 +71,7 @@ class Springs:
         self._env, self._body, self._slot = env, body, slot
         if env.features.solids:
             noted, self._was_pressed = env.grid.notes.touch_count[slot], body.before(slot)._spring[3]
-            self._count, self._follows = noted % _MEETS_LINK, env.features.movable and noted >= _MEETS_LINK
+            self._count, self._follows = noted % _MAY_MOVE, env.features.movable and noted >= _MAY_MOVE
 
     def push(self) -> Array:
         """For P2G: what the springs add to the particle's velocity in this substep. Links are told."""
