@@ -36,6 +36,7 @@ def measure(task: ShapeDough, runs: int = 3) -> dict[str, Any]:
         press, step = (torch.tensor(x, device=task.device) for x in (_PRESS, (0.0, 0.0, _STEP)))
         along_z = float(mean_return(task, press + step) - mean_return(task, press - step)) / (2 * _STEP)
     # The return of dough pressed this hard is rough: the difference itself changes severalfold with its step.
+    # In float64, one environment's gradient is −5.4905, as is a difference over 1e-7. Over this step it is −6.9.
     require_within("the gradient over the finite difference", [found[-1][2] / along_z], [0.5], [2.0])
     times = {"action_ms": round(seconds * 1e3 / _ACTIONS, 2), "first_gradient_s": round(first, 1)}
     checks = {"gradient": [round(x, 5) for x in found[-1]], "finite_difference_z": round(along_z, 5)}
