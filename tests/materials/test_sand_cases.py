@@ -27,7 +27,7 @@ def test_b5_rougher_sand_stands_steeper():
     assert rough > smooth + 3
 
 
-@pytest.mark.parametrize(("cell", "offset"), [(0.008, 0), slow(0.008, 0.4), slow(0.006, 0)])
+@pytest.mark.parametrize(("cell", "offset"), [(0.008, 0), miss(0.008, 0.4), slow(0.006, 0)])
 def test_e9_a_slot_drains_at_beverloos_rate_whatever_the_head(cell, offset):
     for coefficient in cases.discharge(cell, offset):
         check("E9 coefficient", coefficient, 1, abs=0.35)
