@@ -56,9 +56,10 @@ def walk_on_sand(task, step):
 
 def fold_cloth(task, step):
     """The goal of the carried edge's middle is the near edge's middle, 0.2 m from where it starts."""
-    x, z = (0.175, 0) if step < 16 else (0.15, 0.064) if step < 24 else (0.07, 0.069) if step < 32 else (0.04, 0.012)
-    goal = task.goal[:, task._marks[0]] + task.constant([x, 0, z - 0.004])
-    grip = -1 if 10 <= step < 43 else -0.25
+    x, z = (0.185, 0) if step < 16 else (0.16, 0.064) if step < 24 else (0.08, 0.069) if step < 32 else (0.03, 0.012)
+    above = 0.015 if step < 4 else -0.004  # or the fingers would sweep the towel along as they come down
+    goal = task.goal[:, task._marks[0]] + task.constant([x, 0, z + above])
+    grip = -1 if 10 <= step < 43 else -0.5  # a wider pinch raises a stiff ridge, which pushes the towel away
     return torch.cat([towards(task, goal).clamp(-0.6, 0.6), torch.full_like(goal[:, :1], grip)], 1)
 
 
