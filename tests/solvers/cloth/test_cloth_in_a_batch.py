@@ -144,7 +144,9 @@ def test_a_search_that_runs_out_of_rounds_is_flagged(monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.f64
 def test_a_sheet_whose_solve_is_in_shared_memory_moves_as_in_global_memory():
+    """In float32 they part by 0.2 mm once it buckles, as they sum in different orders."""
     towel = sheet([0.15, 0.15], 0.005, TOWEL, position=[0, 0, 0.022])
     bead = {"type": "rigid", "shape": ball(0.02), "fixed": True}
     shared, plain = (
@@ -153,4 +155,4 @@ def test_a_sheet_whose_solve_is_in_shared_memory_moves_as_in_global_memory():
     assert shared._batch.stepper.schedule.cloth_arrays and not plain._batch.stepper.schedule.cloth_arrays
     shared.step(16), plain.step(16)
     assert plain["towel"].positions[..., 2].min() < 0
-    assert (shared["towel"].positions - plain["towel"].positions).abs().max() < 1e-4
+    assert (shared["towel"].positions - plain["towel"].positions).abs().max() < 1e-10
