@@ -35,12 +35,13 @@ BENCHMARKS = {
 PLOTTED = [
     ("Grasp, 4 environments", "grasp_4", 0, 10.4),
     ("Grasp, 1,024 environments", "grasp_1024", 0, 22.9),
-    ("2 million elastic particles", "block", 0, 23.8),
-    ("2 million particles of liquid", "block", 2, 23.4),
-    ("2 million particles of sand", "block", 3, 23.4),
+    ("2 million elastic particles", "collapse", 0, 24.8),
+    ("2 million particles of sand", "collapse", 1, 31.6),
+    ("2 million particles of liquid", "collapse", 3, 33.8),
     ("4,096 quadrupeds on the ground", "robots", 0, 1.87),
     ("1,024 quadrupeds on sand", "robots", 1, 148.0),
     ("Forward and backward", "gradient", 0, 144.0),
+    ("1,024 towels (Genesis drops them)", "cloth", 0, 157.0),
 ]
 
 
@@ -64,7 +65,7 @@ def run(names: list[str], device: str, out: Path) -> list[str]:
 def plot(results: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes, places = figure.subplots(), range(len(PLOTTED))
     ours = [results[name]["rows"][row]["step_ms"] for _, name, row, _ in PLOTTED]
     theirs = [peer for *_, peer in PLOTTED]
@@ -72,7 +73,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
     bars = axes.barh([p + 0.2 for p in places], ours, 0.4, color="#2a6fdb", label="pliant")
     axes.bar_label(bars, [f"{a:.3g}  ({b / a:.1f}× as fast)" for a, b in zip(ours, theirs, strict=True)], padding=3)
     axes.set_yticks(places, [title for title, *_ in PLOTTED])
-    axes.set(xlabel="Milliseconds a step on an NVIDIA H200, float32", xlim=(0, 165))
+    axes.set(xlabel="Milliseconds a step on an NVIDIA H200, float32", xlim=(0, 1.35 * max(ours + theirs)))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
