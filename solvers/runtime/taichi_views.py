@@ -101,7 +101,7 @@ def _is_dense(node: Any) -> bool:
 @cache
 def _kernel() -> Any:
     """Made when it is needed, as Taichi's decorator looks through every loaded module."""
-    return ti.kernel(_addresses)
+    return ti.ad.no_grad(ti.kernel(_addresses))  # or a caller's tape would record it
 
 
 def _addresses(members: Template, places: Template, found: Ndarray):

@@ -22,6 +22,7 @@ from pliant.solvers.runtime.arrays import (
     check_finite,
     check_memory,
     kind_of,
+    steady,
 )
 from pliant.solvers.runtime.autograd import differentiated, first_order
 from pliant.solvers.runtime.device import runtime
@@ -67,6 +68,7 @@ def hessian(
         raise InputError(f"spring_constant is {spring_constant}. Give a finite number above 0.")
     if sparse and out is not None:
         raise InputError("out takes a dense Hessian. Leave it out, or sparse.")
+    spring_constant = steady(spring_constant, "spring_constant", xyz)
     constants = None if uniform else as_real(spring_constant, "spring_constant", points.dtype)
     inputs = [points] if constants is None else [points, constants]
     if not sparse:

@@ -100,13 +100,13 @@ def test_kernels_write_into_the_callers_arrays(name, device, monkeypatch):
 
 def test_a_gradient_does_not_see_later_writes_to_a_field(device):
     def gradients(make):
-        matrix, xyz = make(np.eye(3) + XYZ[:3]), make(XYZ)
+        matrix, xyz, springs = make(np.eye(3) + XYZ[:3]), make(XYZ), make(np.full((6, 6), 2.0))
         b = torch.ones(3, dtype=torch.float64, device=device, requires_grad=True)
         total = linalg.solve(matrix, b, lower=True).x.sum() + elastic_network.perturbation(xyz, "force", b).sum()
         total = total + nonbonded.Contacts([[0, 1]], [9]).terms(xyz, sigma=b[0]).sum()
-        if make is field:
-            matrix.fill(np.nan)
-            xyz.fill(np.nan)
+        total = total + elastic_network.hessian(b * b.new_tensor(XYZ), spring_constant=springs).square().sum()
+        for values in (matrix, xyz, springs) if make is field else ():
+            values.fill(np.nan)
         return torch.autograd.grad(total, b)
 
     def field(values):
@@ -115,6 +115,15 @@ def test_a_gradient_does_not_see_later_writes_to_a_field(device):
         return made
 
     torch.testing.assert_close(gradients(field), gradients(np.copy))
+
+
+def test_a_solver_may_read_a_field_within_taichis_own_tape():
+    xyz, loss = ti.field(ti.f64, XYZ.shape), ti.field(ti.f64, (), needs_grad=True)
+    xyz.from_numpy(XYZ)
+    contacts = nonbonded.Contacts([[0, 1]], [9])
+    with ti.ad.Tape(loss):
+        found = contacts.nll(xyz)
+    assert found[None] == pytest.approx(contacts.nll(XYZ))
 
 
 def test_an_unfit_out_is_refused(device):
