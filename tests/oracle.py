@@ -10,7 +10,8 @@ import numpy as np
 
 STENCIL = np.array(list(itertools.product(range(3), repeat=3)))
 I = np.eye(3)
-MEMORY, YIELDING, CLOSING, MOST_SHARED = 0.03, 1000, 280, 1 / 16  # as in solvers/mpm/flip.py and particles/grains.py
+MEMORY = 0.03  # as in solvers/mpm/flip.py
+YIELDING, CLOSING, MOST_SHARED, FLOW_MEMORY = 1000, 190, 1 / 16, 0.01  # as in solvers/particles/grains.py
 
 
 class Body:
@@ -23,6 +24,7 @@ class Body:
         self.F = np.tile(I, (len(x), 1, 1))
         self.plastic_strain = np.zeros(len(x))  # of von Mises
         self.looseness = np.ones(len(x))  # of sand: its volume, over that of the grains in contact
+        self.flowing = np.zeros(len(x))  # of sand: 1 while it yields
         self.plastic_volume = np.ones(len(x))  # of snow
         self.reached = set()
         self.tau = self._stress()
@@ -65,18 +67,20 @@ class Body:
         self.v = (weights * velocities).sum(1)
         self.C = transposed(weights * velocities) @ arms / inertia
         self.residual = self.flip * (1 - h / MEMORY) * (carried - (weights * unforced).sum(1))
+        strain = h * np.linalg.norm(self.C + transposed(self.C), axis=(1, 2)) / 2
         if self.material["type"] == "sand":
             own = np.log(self.J * self.looseness).clip(-MOST_SHARED, MOST_SHARED)
             mean = (weights * on_nodes(own[:, None, None])).sum((1, 2))
-            rate = np.linalg.norm(self.C + transposed(self.C), axis=(1, 2)) / 2
-            share = np.minimum(np.where(mean > own, YIELDING, CLOSING) * h * rate, 1)
+            share = np.minimum(np.where(mean > own, YIELDING, CLOSING) * self.flowing * strain, 1)
             self.looseness = self.looseness * np.exp(share * (mean - own))
         self.x = self.x + h * self.v
         if self.material["type"] == "liquid":  # dJ/dt = J div v
             self.F = isotropic(np.cbrt(self.J * (1 + h * trace(self.C))))
         else:  # dF/dt = ∇v F
             self.F = self.F + h * self.C @ self.F
-        self.tau = self._stress()
+        trial, self.tau = self.F, self._stress()
+        plastic = np.linalg.norm(self.F - trial, axis=(1, 2))
+        self.flowing = np.clip(2 * plastic / (strain + 1e-12), self.flowing * (1 - h / FLOW_MEMORY), 1)
 
     def _stress(self):
         damping = self.material.get("damping", 0) * (self.C + transposed(self.C))

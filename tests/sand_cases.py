@@ -109,3 +109,15 @@ def stirred(cell, strokes=6):
         sim["paddle"].set_velocity([0.2 * math.cos(phase), 0, 0])
         sim.step()
     return float(sim["sand"].center_of_mass[0, 2]) / 0.02
+
+
+def settling(cell, depth):
+    """How far a bed that is left alone sinks in 4 s, over its elastic ρ g H² / 3 M; and its last speed [m/s]."""
+    bed = soft(box(4 * cell, 4 * cell, depth), [0, 0, depth / 2], "dry_sand")
+    bounds = (-2 * cell, -2 * cell, 0), (2 * cell, 2 * cell, 1.5 * depth)
+    sim = scene({"sand": bed}, *bounds, cell, {"z-": "sticky"}, dt=DT).build()
+    sim.step(760)
+    heights = series(sim, 40, lambda: sim["sand"].center_of_mass[0, 2])
+    preset = PRESETS["dry_sand"]
+    elastic = preset["density"] * G * depth**2 / (3 * preset["youngs_modulus"] * 0.7 / (1.3 * 0.4))
+    return float(depth / 2 - heights.mean()) / elastic, float(heights.diff().abs().max()) / DT

@@ -63,13 +63,8 @@ _PARTICLES = {
     "history": ("history", 0),
     "active": ("active", 1),
 }
-OPTIONAL_FIELDS = (
-    "_spring",
-    "_residual",
-    "_looseness",
-    "_pushed",
-    "_drawn",
-)  # only in scenes whose materials need them
+# Only in scenes whose materials need them.
+OPTIONAL_FIELDS = ("_spring", "_residual", "_looseness", "_flowing", "_pushed", "_drawn")
 
 
 class Array(Protocol):

@@ -189,7 +189,7 @@ _CLOTH_SCRATCH: dict[str, Shape] = {
     "cloth_inertia": ("dofs", "dofs"),
     "cloth_trial_wrench": ("links", 6),
     # See `cloth.conjugate_gradients`.
-    **{f"cloth_{name}": () for name in ("size", "first_size", "enough", "ample", "target", "forced")},
+    **{f"cloth_{name}": () for name in ("size", "first_size", "enough", "ample", "noise", "target", "forced")},
     **{f"cloth_{name}": () for name in ("hat_size", "slope", "curvature")},
 }
 _CLOTH_PLAN: dict[str, Shape] = {
@@ -290,14 +290,15 @@ def particle_fields(features: Features, law: Law | None = None) -> dict[str, Any
     """What a particle carries, and the value that each field starts from. Without a law: what all carry.
 
     Transfers need x [m], v [m/s] and APIC's affine velocity C [1/s]. Emitters and sinks need to know which are active.
-    See `coupling.springs` for `_spring`, `mpm.flip` for `_residual`, `particles.grains` for `_looseness`, and
-    `cloth.particles` for `_pushed` and `_drawn`. A law's own fields may have any name without the underscore.
+    See `coupling.springs` for `_spring`, `mpm.flip` for `_residual`, `particles.grains` for `_looseness` and
+    `_flowing`, and `cloth.particles` for `_pushed` and `_drawn`. A law's own fields have no underscore.
     """
     fields: dict[str, Any] = {"x": np.zeros(3), "v": np.zeros(3), "C": np.zeros((3, 3))}
     fields |= {"active": 1.0} if features.particles_come_and_go else {}
     fields |= {"_spring": np.zeros(4)} if features.solids else {}
     fields |= {"_residual": np.zeros(3)} if features.flip else {}
     fields |= {"_looseness": 0.0} if features.grains else {}
+    fields |= {"_flowing": 0.0} if law and law.kind.granular else {}
     fields |= {"_pushed": np.zeros(3), "_drawn": np.zeros(3)} if features.cloth else {}
     return fields | (law.kind.particle_fields() if law else {})
 

@@ -93,8 +93,11 @@ class SoftBody:
             history = before.history[()] if "history" in before else 0.0
             history = history + grains.evening(before, self.elapsed) if material.granular else history
             response = material.respond(trial, before.C[()], history)
-            looseness = grains.looseness(response.F, response.history) if material.granular else 0.0
             fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | response.carried
+            looseness = grains.looseness(response.F, response.history) if material.granular else 0.0
+            if material.granular and keep:
+                returned = response.F - trial.F
+                after._flowing[()] = grains.flowing(before, self.elapsed, returned, self._env.features.epsilon)
             for name in material.particle_fields() if keep else ():
                 getattr(after, name)[()] = fields[name]
             return array([*response.stress.flat, trial.J if keep else determinant(response.F), looseness])

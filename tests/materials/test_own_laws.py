@@ -86,7 +86,7 @@ def test_a_liquid_stores_one_volume_and_no_f():
     assert numbers_a_particle(water=WATER) == 3 + 3 + 9 + 1
     assert numbers_a_particle(rubber=ELASTIC) == 3 + 3 + 9 + 9 + 4  # and a contact's spring
     shared = 4 + 3 + 1  # by all in a scene with sand: the spring, FLIP's residual and the looseness
-    assert numbers_a_particle(water=WATER, rubber=ELASTIC, sand="dry_sand") == 16 + 24 + 25 + 3 * shared
+    assert numbers_a_particle(water=WATER, rubber=ELASTIC, sand="dry_sand") == 16 + 24 + 26 + 3 * shared
 
 
 def test_a_law_carries_its_own_fields_through_emitters_states_and_resets(tmp_path):

@@ -52,3 +52,10 @@ def test_no_grain_hangs_in_the_air_beside_a_spoon(tmp_path, cell, offset):
 @MISS
 def test_stirred_sand_keeps_its_volume():
     check("height of the centre of mass, over that at first", cases.stirred(0.008), 1, abs=0.15)
+
+
+@pytest.mark.parametrize(("cell", "depth"), [(0.015, 0.12), (0.008, 0.064)])
+def test_a_bed_that_is_left_alone_comes_to_rest_at_its_elastic_height(cell, depth):
+    sunk, speed = cases.settling(cell, depth)
+    check("sinking, over the elastic one", sunk, 1, abs=0.5)
+    assert speed < 0.004
