@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from scenery import series
 from scipy.optimize import brentq
 
 import pliant
@@ -104,6 +105,18 @@ def cantilever_rod(length=0.1, radius=0.002, modulus=2e7, direction=(1, 0, 0)):
     run(sim, 0.6)
     drop = -float(mean_over(sim, 0.2, lambda: sim["rod"].positions[0, -1, 2]))
     return drop / (1100 * G * length**4 / (2 * modulus * radius**2))
+
+
+def ringing_wire(length, radius, modulus, density, beside=()):
+    """A clamped wire is let go level. Its first period over the exact one, and its lowest point over its sag."""
+    pins = [{"shape": ball(0.02), "position": [-0.02, 0, 0]}]
+    material = {"type": "rod", "youngs_modulus": modulus, "density": density}
+    sim = build({"wire": cable([[-0.017, 0, 0], [length, 0, 0]], radius, material, pins=pins), **dict(beside)})
+    period = 4 * math.pi / 3.516 * length**2 / radius * math.sqrt(density / modulus)
+    drop = -series(sim, round(2.5 * period / sim.scene.dt), lambda: sim["wire"].positions[0, -1, 2]).numpy()
+    drop = drop / (density * G * length**4 / (2 * modulus * radius**2))
+    downwards = [k + (1 - drop[k]) / (drop[k + 1] - drop[k]) for k in np.flatnonzero((drop[:-1] < 1) & (drop[1:] >= 1))]
+    return (downwards[-1] - downwards[0]) / max(len(downwards) - 1, 1) * sim.scene.dt / period, drop.max()
 
 
 def hanging_weight(mass=0.1, material=TOWEL, width=0.06, length=0.1, spacing=0.01):

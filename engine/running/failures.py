@@ -20,6 +20,7 @@ _CAUSES = {
     Failure.TOO_MANY_CONTACTS: "too many pairs of rigid shapes touch at once. Raise the scene's `max_contacts`",
     Failure.TOO_MUCH_SPRAY: "liquid is spread over too many cells for its volume. Take stray drops away with a sink",
     Failure.TANGLED: "cloth has too many contacts. Check the positions that were set, and its thickness",
+    Failure.COLLAPSED: "both ends of a cable's segment are in one place. Check the positions that were set",
     Failure.NOT_SOLVED: "the solve for a liquid's stresses did not converge. Use a lower viscosity or a shorter `dt`",
     Failure.RUNAWAY: "something crosses the whole domain in a step. Check speeds and gains, or use a shorter `dt`",
     Failure.NOZZLE_OUTSIDE: "a nozzle runs outside the domain. Turn it off there, or widen the domain",

@@ -1,6 +1,6 @@
 """Solves a round's linear system for the vertices' motion. The joints are eliminated: they give way within its matrix.
 
-`size` is the residual's squared length, as the inverses of the vertices' own blocks measure it.
+`size` is the residual's squared length, as the inverses of a sheet's blocks and of a cable's `band` measure it.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 
 from pliant._trace import Array, Scalar, Table, when
 from pliant._trace.maths import maximum, where
-from pliant.solvers.cloth import contacts, elements, links, preconditioner, rigid_motion
+from pliant.solvers.cloth import band, contacts, elements, links, preconditioner, rigid_motion
 from pliant.solvers.cloth.contacts import Contact
 from pliant.solvers.cloth.memory import times, unpacked
 from pliant.solvers.model.environment import Env
@@ -28,7 +28,7 @@ class Unknowns:
     joints: Callable[[Env], Any]
 
 
-def start(residual: Callable[[Env, Scalar], Array]) -> Stage:
+def start(features: Features, residual: Callable[[Env, Scalar], Array]) -> Stage:
     """Leaves the `size` of the residual in `scratch.cloth_size`."""
 
     def store(env: Env, vertex: Scalar) -> Scalar:
@@ -36,7 +36,7 @@ def start(residual: Callable[[Env, Scalar], Array]) -> Stage:
         env.cloth.work.direction[vertex] = 0.0
         return size
 
-    return [Reduction(store, "vertices", "cloth_size", wide=True)]
+    return _sized(features, store)
 
 
 def iterate(features: Features, y: Unknowns, negligible: float | None = None) -> Stage:
@@ -64,21 +64,35 @@ def iterate(features: Features, y: Unknowns, negligible: float | None = None) ->
             Phase(_gather_contacts, lambda env: env.plan.cloth_coupled_vertices[()]),
             elements.in_batches(_push_element),
             Reduction(_multiply, "vertices", "cloth_curvature", wide=True),
-            Reduction(move_vertex, "vertices", "cloth_size", wide=True),
+            *_sized(features, move_vertex),
             *only_if(features.movable, Phase(move_joint, links.touched_dofs, waits=False)),
         ]
 
     step = [
-        Reduction(preconditioner.move_hat, "hats", "cloth_hat_size", wide=True),
+        *only_if(features.sheets, Reduction(preconditioner.move_hat, "hats", "cloth_hat_size", wide=True)),
         Phase(_turn, "vertices"),
         *descend(Phase(_note_slope, waits=False)),
     ]
     steps = Loop(step, MAX_STEPS * (10 if features.double else 1), done=_is_done)
     shift = [*rigid_motion.phases(negligible), Reduction(_aim_shift, "vertices", "cloth_slope", wide=True), *descend()]
     return [
-        Loop([Phase(preconditioner.invert_hat, "hats"), steps], lambda env: env.plan.cloth_goes_on[()]),
+        Loop([*only_if(features.sheets, Phase(preconditioner.invert_hat, "hats")), steps], _goes_on),
         Loop(shift, lambda env: env.plan.cloth_shifts[()]),
     ]
+
+
+def _goes_on(env: Env) -> Scalar:
+    return env.plan.cloth_goes_on[()]
+
+
+def _sized(features: Features, keep: Callable[[Env, Scalar], Scalar]) -> Stage:
+    """Runs `keep`, which ends in `_keep_remainder`, and sums the `size`. A cable's answers come from its band."""
+
+    def size(env: Env, vertex: Scalar) -> Scalar:
+        return env.cloth.work.remainder[vertex] @ env.cloth.work.product[vertex]
+
+    solving = only_if(features.cables, Phase(keep, "vertices"), Phase(band.solve, "pieces"))
+    return [*solving, Reduction(size if features.cables else keep, "vertices", "cloth_size", wide=True)]
 
 
 def _keep_remainder(env: Env, vertex: Scalar, residual: Array) -> Scalar:
@@ -90,7 +104,7 @@ def _keep_remainder(env: Env, vertex: Scalar, residual: Array) -> Scalar:
 
 
 def _slope(env: Env) -> Scalar:
-    return env.scratch.cloth_size[()] + env.scratch.cloth_hat_size[()]
+    return env.scratch.cloth_size[()] + (env.scratch.cloth_hat_size[()] if env.features.sheets else 0.0)
 
 
 def _note_slope(env: Env, _: Scalar) -> None:
@@ -104,7 +118,8 @@ def _step(env: Env) -> Scalar:
 
 def _is_done(env: Env) -> Scalar:
     size = env.scratch.cloth_size[()]
-    has_shrunk = (size <= env.scratch.cloth_forced[()]) & (env.round >= _FEWEST_STEPS)
+    is_audible = size > 4 * env.scratch.cloth_noise[()]  # or a new round could not tell it from rounding
+    has_shrunk = (size <= env.scratch.cloth_forced[()]) & is_audible & (env.round >= _FEWEST_STEPS)
     return (size <= env.scratch.cloth_target[()]) | has_shrunk | ~env.finite([size]) | (_step(env) == 0)
 
 
@@ -116,7 +131,8 @@ def _aim(env: Env, vertex: Scalar, direction: Array) -> None:
 
 def _turn(env: Env, vertex: Scalar) -> None:
     work, kept = env.cloth.work, where(env.round > 0, _slope(env) / maximum(env.scratch.cloth_slope[()], 1e-37), 0.0)
-    _aim(env, vertex, work.product[vertex] + preconditioner.of_hats(env, vertex) + work.direction[vertex] * kept)
+    smooth = preconditioner.of_hats(env, vertex) if env.features.sheets else 0.0
+    _aim(env, vertex, work.product[vertex] + smooth + work.direction[vertex] * kept)
 
 
 def _aim_shift(env: Env, vertex: Scalar) -> Scalar:

@@ -12,8 +12,10 @@ from pliant.solvers.cloth.rods import Segment
 from pliant.solvers.cloth.sheets import Triangle
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Loop, Phase
+from pliant.solvers.model.records import Failure
 
 _MOST_TURNING = 0.1  # [rad] in a substep, past which an edge is braced
+_SHORTEST = 1e-3  # of a segment's length at rest
 
 
 def in_batches(run: Callable[[Env, Scalar], None]) -> Loop:
@@ -106,6 +108,7 @@ def advance(env: Env, index: Scalar) -> None:
         motions = _motions(element, cloth.work.solution.__getitem__)
         cloth.after.tension[index] = element.tensions(motions, loaded=True)
         if isinstance(element, Segment):
+            env.fail_if(element.edges[0].length < _SHORTEST * cloth.mesh.rest_length[index, 0], Failure.COLLAPSED)
             cloth.after.director[element.vertices[0]] = element.turned_director(motions)
 
     _with_element(env, index, store)

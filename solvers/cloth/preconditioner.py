@@ -2,6 +2,7 @@
 
 Each vertex has the inverse of its own block. That is blind to smooth motions within a sheet, so each hat has one too.
 A hat is a smooth bump over about 40 vertices, and its block is a weighted sum of theirs. Hats halve the steps of CG.
+A cable has its `band` in place of both.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,12 @@ import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import IDENTITY, array, maximum, sqrt, where, zeros
-from pliant.solvers.cloth import contact_law, contacts, elements
+from pliant.solvers.cloth import band, contact_law, contacts, elements
 from pliant.solvers.cloth.contacts import Contact, Kind
-from pliant.solvers.cloth.memory import in_groups, inertia, packed, times, unpacked
+from pliant.solvers.cloth.memory import Piece, in_groups, inertia, packed, times, unpacked
 from pliant.solvers.model.environment import Env
-from pliant.solvers.model.phases import Phase, Reduction, Stage
+from pliant.solvers.model.features import Features
+from pliant.solvers.model.phases import Phase, Reduction, Stage, only_if
 
 _CONDITION = 50  # times the rounding of a block's largest entry, which is added to its diagonal
 
@@ -29,12 +31,12 @@ class Role(IntEnum):
     INSIDE = 3
 
 
-def phases(tolerance: float) -> Stage:
+def phases(features: Features, tolerance: float) -> Stage:
     """Follows `elements.add_blocks`, and `forget`.
 
-    Lists the contacts that are more than a part of one vertex's block. Also finds two sizes of a residual, neither
-    below what rounding allows. `cloth_enough` is that of a typical error of `tolerance` [m/s]. A smooth error along
-    stiff threads hides in that, but not in `cloth_ample`.
+    Lists the contacts that are more than a part of one vertex's block. Also finds three sizes of a residual.
+    `cloth_enough` is that of a typical error of `tolerance` [m/s]. A smooth error along stiff threads hides in that,
+    but not in `cloth_ample`. `cloth_noise` is what rounding the solution leaves.
     """
 
     def invert(env: Env, vertex: Scalar) -> Scalar:
@@ -48,15 +50,18 @@ def phases(tolerance: float) -> Stage:
             total,
         )
         work.preconditioner[vertex] = _inverse(env, total)
-        limpness = 3 * mass[0] / np.trace(unpacked(inert + elastic))
+        unseen = where(Piece(env, vertex).is_cable, band.CONDITION * features.epsilon, 1.0)  # of its stiffness
+        limpness = 3 * mass[0] / np.trace(unpacked(inert + elastic * unseen))
         rounding = np.trace(unpacked(total)) * (motion @ motion) * env.features.epsilon**2
-        work.direction[vertex, 0] = mass[0] * limpness * tolerance**2 + rounding
-        return mass[0] * sqrt(limpness) * tolerance**2 + rounding
+        work.direction[vertex, 0], work.direction[vertex, 1] = mass[0] * limpness * tolerance**2, rounding
+        return mass[0] * sqrt(limpness) * tolerance**2
 
     return [
         Phase(_assign_role, contacts.count),
         Reduction(invert, "vertices", "cloth_enough", wide=True),
         Reduction(lambda env, vertex: env.cloth.work.direction[vertex, 0], "vertices", "cloth_ample", wide=True),
+        Reduction(lambda env, vertex: env.cloth.work.direction[vertex, 1], "vertices", "cloth_noise", wide=True),
+        *only_if(features.cables, *band.factoring()),
     ]
 
 
@@ -104,7 +109,7 @@ def invert_hat(env: Env, hat: Scalar) -> None:
     for k, vertex in _under(env, hat):
         weight, slope = mesh.under_weight[hat, k], mesh.under_slope[hat, k]
         total.add(work.resistance[vertex] * weight + work.block[vertex] * slope)
-    work.hat_inverse[hat] = _inverse(env, total.get())
+    work.hat_inverse[hat] = _inverse(env, total.get()) * where(Piece(env, mesh.under[hat, 0]).is_cable, 0.0, 1.0)
 
 
 def move_hat(env: Env, hat: Scalar) -> Scalar:

@@ -13,8 +13,8 @@ from collections.abc import Callable
 
 from pliant._trace import Array, Scalar, Variable, loop, when
 from pliant._trace.maths import array, clamp, constant, where
+from pliant.solvers.cloth import band, contact_law, contacts, elements, links, preconditioner
 from pliant.solvers.cloth import conjugate_gradients as solver
-from pliant.solvers.cloth import contact_law, contacts, elements, links, preconditioner
 from pliant.solvers.cloth.contacts import Contact, Kind
 from pliant.solvers.cloth.memory import Field, inertia, masses
 from pliant.solvers.model.environment import Env
@@ -53,11 +53,15 @@ def _search(features: Features) -> Stage:
 
     def clear_sums(env: Env, vertex: Scalar) -> None:
         env.cloth.work.product[vertex] = env.cloth.work.elastic[vertex] = 0.0
+        if features.cables:
+            band.clear(env, vertex)
 
     def push_element(env: Env, element: Scalar) -> None:
         elements.brace(env, element)
         elements.add_impulses(env, element, env.cloth.work.solution.__getitem__, loaded=True)
         elements.add_blocks(env, element)
+        if features.cables:
+            band.add_segment(env, element)
 
     def target(env: Env) -> Scalar:
         """A small residual must still shrink, or a cloth would not start to slide."""
@@ -71,8 +75,10 @@ def _search(features: Features) -> Stage:
         Phase(preconditioner.forget, waits=False),
         elements.in_batches(push_element),
         *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
-        *preconditioner.phases(tolerance),
-        *solver.start(lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")),
+        *preconditioner.phases(features, tolerance),
+        *solver.start(
+            features, lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")
+        ),
     ]
     return [
         Phase(guess, "vertices"),
@@ -113,14 +119,14 @@ def _adjoint(features: Features) -> Stage:
         Phase(_clear_product, "vertices", waits=False),
         elements.in_batches(push_element),
         *only_if(movable, *links.linearise(y.joints), Phase(_solve_joints_transposed), *links.follow(y.joints)),
-        *solver.start(residual),
+        *solver.start(features, residual),
     ]
     return [
         *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_joints_search(features)),
         Phase(contact_law.linearise_exactly, contacts.count),
         links.clear(waits=False),
         Phase(preconditioner.forget, waits=False),
-        *preconditioner.phases(0.0),
+        *preconditioner.phases(features, 0.0),
         *_rounds(features, opening, y, target),
         Phase(clear_vertex, "vertices"),
         *only_if(movable, Phase(joints.clear_gradient, "dofs", waits=False)),
@@ -140,13 +146,16 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         scratch, size = env.scratch, env.scratch.cloth_size[()]
         with when(env.round == 0):
             scratch.cloth_first_size[()] = size
-        is_open = (size > 2 * target(env)) | (env.plan.cloth_unsettled[()] != 0)
+        noise = scratch.cloth_noise[()] if y is _SOLUTION else 0.0
+        is_open = (size > 2 * (target(env) + noise)) | (env.plan.cloth_unsettled[()] != 0)
         if y is _MULTIPLIERS:
             with when((env.round >= 2) & (size > scratch.cloth_first_size[()])):
                 env.plan.cloth_jammed[()] = 1
         may_step = (env.round < limit - 1) & env.finite([size])
         env.plan.cloth_goes_on[()], env.plan.cloth_shifts[()] = where(is_open & may_step, 1, 0), where(may_step, 1, 0)
-        scratch.cloth_target[()], scratch.cloth_forced[()] = target(env), size * _FORCING ** (1 + features.double)
+        forced = size * _FORCING ** (1 + features.double)
+        scratch.cloth_target[()], scratch.cloth_forced[()] = target(env), forced
+        scratch.cloth_noise[()] = noise
         env.plan.cloth_unsettled[()] = 0
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]

@@ -151,6 +151,7 @@ def cloth_layouts(features: Features) -> ClothLayouts:
         **dict.fromkeys(("solution", "residual", "remainder", "direction", "product"), ("vertices", width)),
         # See `cloth.preconditioner`.
         **dict.fromkeys(("elastic", "block", "preconditioner", "grounding", "resistance"), ("vertices", 6 + cables)),
+        **dict.fromkeys(("elastic_row", "factor_row"), ("vertices", 4, 12 * cables)),  # see `cloth.band`
         "hat_motion": ("hats", width),
         "hat_inverse": ("hats", 6 + cables),
         "rigid_sums": ("vertices", RIGID_SUMS),  # only each piece's first rows

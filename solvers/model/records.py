@@ -90,6 +90,7 @@ class Failure(IntEnum):
     NOZZLE_OUTSIDE = 11
     BAD_SETTING = 12
     TANGLED = 13
+    COLLAPSED = 14
 
 
 @dataclass

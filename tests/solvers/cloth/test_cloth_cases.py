@@ -26,6 +26,14 @@ def test_g2_a_clamped_rod_bends_under_its_weight(direction):
     check("G2 rod", cases.cantilever_rod(direction=direction), 1, rel=0.1)
 
 
+@pytest.mark.parametrize("wire", [(0.5, 0.001, 2e11, 7800), (0.2, 0.0005, 3e9, 1150)], ids=["steel", "nylon"])
+@pytest.mark.parametrize("beside", [{}, {"towel": sheet([0.03, 0.03], 0.01, position=[0, 0.1, 0])}], ids=len)
+def test_a_stiff_wire_of_hundreds_of_vertices_rings_at_its_period(wire, beside):
+    period, lowest = cases.ringing_wire(*wire, beside)
+    check("period", period, 1, rel=0.03)
+    assert 1.5 < lowest < 2.05
+
+
 @pytest.mark.parametrize(
     ("mass", "material"), [(0.1, TOWEL), (0.3, "cotton"), (2.0, "paper")], ids=lambda x: f"{x!s:.6}"
 )

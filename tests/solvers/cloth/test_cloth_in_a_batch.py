@@ -143,6 +143,15 @@ def test_a_search_that_runs_out_of_rounds_is_flagged(monkeypatch):
         sim.check()
 
 
+def test_a_cable_whose_vertices_are_put_in_one_place_is_flagged():
+    sim = laundry(2, on_failure="flag")
+    sim["cord"].set_positions([0, 0, 0.1], envs=[1])
+    sim.step()
+    assert sim.failed.tolist() == [False, True]
+    with pytest.raises(pliant.SimulationError, match="in one place"):
+        sim.check()
+
+
 @pytest.mark.gpu
 @pytest.mark.f64
 def test_a_sheet_whose_solve_is_in_shared_memory_moves_as_in_global_memory():
