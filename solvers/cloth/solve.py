@@ -25,6 +25,7 @@ from pliant.solvers.rigid.joint_forces import System
 
 _SOLUTION = solver.Unknowns(lambda env: env.cloth.work.solution, lambda env: env.scratch.change)
 _MULTIPLIERS = solver.Unknowns(lambda env: env.cloth.work.residual.adjoint, lambda env: env.scratch.residual.adjoint)
+_JOINTS_SEARCH = joints.newton(links.linear_load).search
 _TOLERANCE = 2e-4  # [m/s] of a substep's velocities, in float32
 _FORCING = 1e-2  # by which a round shrinks the size of the residual, if that is not enough
 _ROUNDS = 24
@@ -38,7 +39,7 @@ def phases(features: Features) -> Stage:
         Phase(_clear_product, "vertices"),
         Phase(lambda env, item: elements.relate_impulses(env, item, _held(env)), "elements"),
         Phase(_store_residual, "vertices"),
-        *only_if(movable, *joints.newton(features, _held_load).relation),
+        *only_if(movable, *joints.newton(_held_load).relation),
     ]
     return [
         Solve(search=_search(features), relation=relation, adjoint=_adjoint(features)),
@@ -74,7 +75,7 @@ def _search(features: Features) -> Stage:
         Phase(clear_sums, "vertices", waits=False),
         Phase(preconditioner.forget, waits=False),
         elements.in_batches(push_element),
-        *only_if(features.movable, *links.linearise(change), *_joints_search(features), *links.follow(change)),
+        *only_if(features.movable, *links.linearise(change), *_JOINTS_SEARCH, *links.follow(change)),
         *preconditioner.phases(features, tolerance),
         *solver.start(
             features, lambda env, vertex: _residual(env, vertex, env.cloth.work.solution.__getitem__, "trial")
@@ -122,7 +123,7 @@ def _adjoint(features: Features) -> Stage:
         *solver.start(features, residual),
     ]
     return [
-        *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_joints_search(features)),
+        *only_if(movable and features.liquids, Phase(restore_change, "dofs"), *_JOINTS_SEARCH),
         Phase(contact_law.linearise_exactly, contacts.count),
         links.clear(waits=False),
         Phase(preconditioner.forget, waits=False),
@@ -164,10 +165,6 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
 
 def _clear_product(env: Env, vertex: Scalar) -> None:
     env.cloth.work.product[vertex] = 0.0
-
-
-def _joints_search(features: Features) -> Stage:
-    return joints.newton(features, links.linear_load).search
 
 
 def _solve_joints_transposed(env: Env, _: Scalar) -> None:

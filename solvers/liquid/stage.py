@@ -50,9 +50,7 @@ def solve(features: Features) -> Solve:
     tolerance, movable = 1e-11 if features.double else 2e-4, features.movable
     forward = [
         each_cell(_leave_walls, only_if="solver_may_step"),
-        *only_if(
-            movable, *links.impulse(_SOLUTION), *joints.newton(features).search, *links.kick("trial_kick", "change")
-        ),
+        *only_if(movable, *links.impulse(_SOLUTION), *joints.newton().search, *links.kick("trial_kick", "change")),
         _changes(_SOLUTION),
         *only_if(movable, Phase(mobility.factor, waits=False)),
         each_cell(_return_to_walls, only_if="solver_may_step"),
@@ -67,7 +65,7 @@ def solve(features: Features) -> Solve:
     relation = [
         *held,
         each_cell(_store_residual),
-        *only_if(movable, *links.impulse(_HELD, "held_wrench"), *joints.newton(features).relation),
+        *only_if(movable, *links.impulse(_HELD, "held_wrench"), *joints.newton().relation),
     ]
     spent = [each_cell(_clear_gradient), *only_if(movable, Phase(joints.clear_gradient, "dofs"))]
     # The relation is only reversed, so what it reads from its own phases must be stored for it.

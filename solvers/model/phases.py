@@ -26,7 +26,7 @@ class Phase:
         differentiable: False for bookkeeping, which the adjoint repeats but does not reverse.
         waits: False if it needs nothing from the phase before, so that both may run at once.
         prefetch: Starts what an item will read first on its way to a GPU's cache.
-        alike: Its items do much the same arithmetic, for which a CPU then uses vector instructions.
+        alike: Its items do much the same arithmetic, and none reads what another writes. A CPU then `vectorise`s them.
     """
 
     run: Callable[..., None]

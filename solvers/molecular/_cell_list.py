@@ -21,7 +21,7 @@ import torch
 from pliant._trace import Array, Memory, Scalar, Table, Variable, independent, loop, when
 from pliant._trace.maths import array, every, floor, maximum, to_int, to_long, where
 from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import each, each_in_team, workers
+from pliant.solvers.runtime.launch import each, each_in_team, rows, workers
 
 _GPU_TEAMS = 4096
 _HASH = (0x8DA6B343, 0xD8163841, 0x9E3779B1)
@@ -36,7 +36,7 @@ def spare_rows() -> int:
 def place(_: torch.dtype, points: Memory, count: Scalar, bucket: Memory, first: Memory, **given: Any) -> None:
     """Writes `wrapped`, `home` and each point's `bucket`, and counts the points of bucket b into `first[b + 1]`."""
     for point in each(count):
-        frame, x = _Frame(point, given), _rows(points, 3)[point]
+        frame, x = _Frame(point, given), rows(points, 3)[point]
         cells, bins = zip(*map(frame.fold, range(3), to_int(floor(x @ frame.to_bins))), strict=True)
         Table(given["wrapped"], (0, 3))[point] = x - array(cells) @ frame.cell
         Table(given["home"], (0, 7))[point] = array([*bins, *cells, _tag(bins)])
@@ -58,7 +58,7 @@ def fill(_: torch.dtype, packed: bool, n: Scalar, start: Memory, j: Memory, **gi
 
     If `packed`, the shift follows in a row of four of `j`, and `inner` says whether the pair is within `inner_limit`.
     """
-    wrapped, home = _rows(given["wrapped"], 3), _rows(given["home"], 7)
+    wrapped, home = rows(given["wrapped"], 3), rows(given["home"], 7)
     others = Table(j, (0, 4 if packed else 1))
     shifts = Table(j.at(1), (0, 4)) if packed else Table(given["shift"], (0, 3))
 
@@ -90,7 +90,7 @@ def fill(_: torch.dtype, packed: bool, n: Scalar, start: Memory, j: Memory, **gi
 
 def _candidates(i: Scalar, given: dict[str, Any]) -> Iterator[tuple[Scalar, Array, Scalar]]:
     """A loop over the points in the bins around atom i: each with the cells to its image, and whether that is near."""
-    frame, at = _Frame(i, given), _rows(given["home"], 7)[i][:3]
+    frame, at = _Frame(i, given), rows(given["home"], 7)[i][:3]
     first, order, tags = (given[name].but(constant=True) for name in ("first", "order", "sorted_tags"))
 
     def bins_along(axis: int, centre: Array) -> Iterator[tuple[Scalar, Scalar, Array]]:
@@ -98,14 +98,14 @@ def _candidates(i: Scalar, given: dict[str, Any]) -> Iterator[tuple[Scalar, Arra
             cells, folded = frame.fold(axis, unfolded)
             yield cells, folded, centre - frame.cell[axis] * cells
 
-    for cells_a, a, in_plane in bins_along(0, _rows(given["wrapped"], 3)[i]):
+    for cells_a, a, in_plane in bins_along(0, rows(given["wrapped"], 3)[i]):
         for cells_b, b, in_line in bins_along(1, in_plane):
             for cells_c, c, centre in bins_along(2, in_line):
                 cells, bucket, tag = array([cells_a, cells_b, cells_c]), frame.bucket((a, b, c)), _tag((a, b, c))
                 itself = where((cells_a | cells_b | cells_c) == 0, i, -1)
                 for item in independent(first[bucket + 1] - first[bucket]):
                     slot = first[bucket] + item
-                    d = array([_rows(given["sorted_xyz"], given["n_points"])[axis, slot] for axis in range(3)]) - centre
+                    d = array([rows(given["sorted_xyz"], given["n_points"])[axis, slot] for axis in range(3)]) - centre
                     yield order[slot], cells, every([d @ d < given["limit"], tags[slot] == tag, order[slot] != itself])
 
 
@@ -114,8 +114,8 @@ class _Frame:
 
     def __init__(self, point: Scalar, given: dict[str, Any]) -> None:
         index = given["frame"][point]
-        self.cell, self.to_bins = _rows(given["basis"], 18)[index].reshape(2, 3, 3)
-        grid = _rows(given["grid"], 8)[index]
+        self.cell, self.to_bins = rows(given["basis"], 18)[index].reshape(2, 3, 3)
+        grid = rows(given["grid"], 8)[index]
         self._bins, self.reach, (self._first_bucket, self._buckets) = grid[:3], grid[3:6], grid[6:]
         self._cells_a_bin = [where(bins > 0, 1 / maximum(bins, 1), 0.0) for bins in self._bins]
 
@@ -131,8 +131,3 @@ class _Frame:
 
 def _tag(bins: tuple[Scalar, ...]) -> Scalar:
     return (bins[0] & 1023) << 20 | (bins[1] & 1023) << 10 | bins[2] & 1023
-
-
-def _rows(memory: Memory, width: Scalar) -> Table:
-    """Of an array that the kernel only reads."""
-    return Table(memory.but(constant=True), (0, width))

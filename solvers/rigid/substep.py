@@ -38,7 +38,7 @@ def phases(features: Features, solves: Stage = ()) -> Stage:
         Phase(_guess_no_change, "dofs", differentiable=False, waits=False),
         Phase(_system_entry, "dof_pairs", waits=False),
         *actuators.before_solve(features),
-        *(solves or [newton(features)]),
+        *(solves or [newton()]),
         *advance,
         *actuators.after_solve(features),
         *loops.after_solve(features),
@@ -46,7 +46,7 @@ def phases(features: Features, solves: Stage = ()) -> Stage:
     ]
 
 
-def newton(features: Features, load: Load | None = None) -> Solve:
+def newton(load: Load | None = None) -> Solve:
     """Without a `load`, the joints take the impulses that any liquid and cloth have left in scratch."""
     return Solve(
         search=[WarpPhase(partial(search, load))],

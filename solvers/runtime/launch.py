@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import torch
 
-from pliant._trace import Kernel, Scalar, loop, parallel, teams
+from pliant._trace import Kernel, Memory, Scalar, Table, loop, parallel, teams
 from pliant._trace.maths import is_finite
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.runtime.warp import ALONE, WARP, Warp
@@ -60,3 +60,8 @@ def each_by_warp(count: Scalar, dtype: torch.dtype, gpu_teams: int) -> Iterator[
 
 def non_finite(x: Scalar, dtype: torch.dtype) -> Scalar:
     return ~is_finite(x, double=dtype == torch.float64)
+
+
+def rows(memory: Memory, *shape: Scalar) -> Table:
+    """Of an array that the kernel only reads."""
+    return Table(memory.but(constant=True), (0, *shape))

@@ -127,7 +127,8 @@ class Contacts:
         output = Output(kind, tuple(points.shape), points.dtype, out, points)
         variant = Variant(self._symmetric, c_rep is None, per_pair=False, gradient=True)
         value, gradient = points.new_empty(()), output.memory()
-        self._launch(points, settings, variant, self._weight, value, gradient, torch.empty_like(settings))
+        gradients = {"xyz_grad": gradient, "settings_grad": torch.empty_like(settings)}
+        self._launch(points, settings, variant, self._weight, out=value, **gradients)
         return kind.wrap(value), output.finish(gradient)
 
     def _evaluate(self, xyz: Array, settings: tuple[Any, ...], constant_weight: float, per_pair: bool) -> Array:
@@ -141,7 +142,7 @@ class Contacts:
             value = _Sum.apply(points, packed, self, variant, constant_weight)  # type: ignore[no-untyped-call]
         else:
             value = points.new_empty((len(self),) if per_pair else ())
-            self._launch(points, packed, variant, constant_weight, value)
+            self._launch(points, packed, variant, constant_weight, out=value)
         return kind_of(xyz, *settings).wrap(value)
 
     def _points(self, xyz: Array) -> Tensor:
@@ -165,15 +166,9 @@ class Contacts:
         return packed
 
     def _launch(
-        self,
-        xyz: Tensor,
-        settings: Tensor,
-        variant: Variant,
-        constant_weight: float,
-        out: Tensor,
-        *gradient_arrays: Tensor,
+        self, xyz: Tensor, settings: Tensor, variant: Variant, constant_weight: float, **arrays: Tensor
     ) -> None:
-        """Writes `out`. A variant with a gradient also writes those to `xyz` and the settings, and may read a third."""
+        """`arrays` are those of `out`, `xyz_grad`, `settings_grad` and `upstream` that the variant uses."""
         if xyz.dtype not in self._reals:
             sizes, operators = self._reals[torch.float64]
             self._reals[xyz.dtype] = (sizes.to(xyz.dtype), operators.to(xyz.dtype))
@@ -188,8 +183,7 @@ class Contacts:
             settings=settings,
             constant_weight=constant_weight,
             parts=xyz.new_empty(parts_size()),
-            out=out,
-            **dict(zip(("xyz_grad", "settings_grad", "upstream"), gradient_arrays, strict=False)),
+            **arrays,
         )
 
 
@@ -199,7 +193,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, xyz: Tensor, settings: Tensor, contacts: Contacts, variant: Variant, weight: float) -> Tensor:
         value, slopes = xyz.new_empty(()), (torch.empty_like(xyz), torch.empty_like(settings))
-        contacts._launch(xyz, settings, variant, weight, value, *slopes)
+        contacts._launch(xyz, settings, variant, weight, out=value, xyz_grad=slopes[0], settings_grad=slopes[1])
         ctx.save_for_backward(*slopes)
         ctx.inputs = xyz, settings
         return value
@@ -228,14 +222,15 @@ class _Terms(torch.autograd.Function):
         ctx.save_for_backward(xyz, settings)
         ctx.contacts, ctx.variant = contacts, variant._replace(gradient=True)
         terms = xyz.new_empty(len(contacts))
-        contacts._launch(xyz, settings, variant, 0.0, terms)
+        contacts._launch(xyz, settings, variant, 0.0, out=terms)
         return terms
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [torch.empty_like(tensor) for tensor in ctx.saved_tensors]
-        ctx.contacts._launch(*ctx.saved_tensors, ctx.variant, 0.0, upstream, *gradients, upstream.contiguous())
-        return *gradients, None, None
+        xyz, settings = ctx.saved_tensors
+        gradients = {"xyz_grad": torch.empty_like(xyz), "settings_grad": torch.empty_like(settings)}
+        ctx.contacts._launch(xyz, settings, ctx.variant, 0.0, upstream=upstream.contiguous(), **gradients)
+        return *gradients.values(), None, None
 
 
 def _setting(value: Any, name: str, dtype: torch.dtype) -> Tensor:

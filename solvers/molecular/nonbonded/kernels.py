@@ -44,7 +44,7 @@ def parts_size() -> int:
     return 5 * warp_count(_GPU_TEAMS)
 
 
-def repulsion(dtype: torch.dtype, variant: Variant, out: Memory, constant_weight: Scalar, **given: Any) -> None:
+def repulsion(dtype: torch.dtype, variant: Variant, constant_weight: Scalar, **given: Any) -> None:
     count = warp_count(_GPU_TEAMS)
     if variant.gradient:
         for place in each(given["n_coordinates"], gpu_teams=256):
@@ -66,7 +66,7 @@ def repulsion(dtype: torch.dtype, variant: Variant, out: Memory, constant_weight
                 if variant.gradient:
                     contact.push(slope, given["xyz_grad"].but(atomic=True))
             if variant.per_pair and not variant.gradient:
-                out[pair] = term.get()
+                given["out"][pair] = term.get()
 
         (by_scale, logs, by_buffer), weight = map(warp.total, sums.get()), where(number == 0, constant_weight, 0.0)
         by_sigma, by_power = weight / sigma, scale * logs
@@ -80,10 +80,10 @@ def repulsion(dtype: torch.dtype, variant: Variant, out: Memory, constant_weight
                 given["parts"][slot * count + number] = share
 
     if variant.gradient or not variant.per_pair:
-        _add_shares(dtype, variant, out, given)
+        _add_shares(dtype, variant, given)
 
 
-def _add_shares(dtype: torch.dtype, variant: Variant, out: Memory, given: dict[str, Any]) -> None:
+def _add_shares(dtype: torch.dtype, variant: Variant, given: dict[str, Any]) -> None:
     count = warp_count(_GPU_TEAMS)
     for slot, warp in each_by_warp(5 if variant.gradient else 1, dtype, gpu_teams=2):
         own = Variable(0.0, differentiable=False)
@@ -93,7 +93,7 @@ def _add_shares(dtype: torch.dtype, variant: Variant, out: Memory, given: dict[s
         with warp.alone():
             if not variant.per_pair:
                 with when(slot == 0):
-                    out[0] = total
+                    given["out"][0] = total
             if variant.gradient:
                 with when(slot > 0):
                     given["settings_grad"][slot - 1] = total

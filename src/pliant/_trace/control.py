@@ -57,7 +57,7 @@ def loop(start: Scalar, stop: Scalar = None, step: Scalar = 1) -> Iterator[Scala
 def independent(count: Scalar) -> Iterator[Scalar]:
     """A serial loop over items that could as well be a GPU's lanes, so that a CPU may `vectorise` it.
 
-    No item may read what another writes, except through `Memory.update` or a `Variable`.
+    No item may read what another writes, except through `Memory.update` or a `Variable`. They do not nest.
     """
     with nested("loop", (0, widened(count, "int", "a loop's bound")), INDEPENDENT) as index:
         yield index

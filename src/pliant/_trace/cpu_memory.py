@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pliant._trace.memory import MAX_ELEMENTS
+from pliant._trace.memory import MAX_ELEMENTS, shared_bytes
 from pliant._trace.statements import MEMORY_WRITES, Block
 from pliant._trace.values import Value, split_constant
 
@@ -11,7 +11,11 @@ _LINE = 64  # bytes
 
 
 def widen_addresses(statements: Iterable[Value]) -> None:
-    """Bounding a base costs a CPU more than a sum in 64 bits. So the offset takes the adjoint address's place."""
+    """Rewrites each access from (buffer, address, adjoint's address, ...) to (buffer, base, constant offset, ...).
+
+    An address is min(base, MAX_ELEMENTS) + offset, which tells a GPU's compiler that 32 bits hold the sum. A CPU adds
+    the two in 64 bits for nothing, so it drops the bound. Adjoints have been derived by now, so their place is free.
+    """
     for access in statements:
         if access.op in ("load", *MEMORY_WRITES):
             buffer, address, _, *written = access.args
@@ -28,14 +32,14 @@ def place_shared_arrays(root: Block, live: set[Value], double: bool) -> int:
 
     Arrays whose blocks do not nest take the same place, which is then still in the processor's cache.
     """
-    widths, total = {"int": 4, "long": 8, "real": 8 if double else 4}, 0
+    total = 0
 
     def place(block: Block, end: int, found: dict[Value, int]) -> int:
         most = end
         for statement in block.statements:
             if statement in live and statement.op == "shared":
                 found[statement] = end
-                end += -(-statement.detail * widths[statement.kind] // _LINE) * _LINE
+                end += -(-shared_bytes(statement, double) // _LINE) * _LINE
             elif statement in live and statement.body is not None:
                 most = max(most, inner := place(statement.body, end, found))
                 end = inner if statement.op == "frozen" else end

@@ -92,3 +92,8 @@ def _address(index: Scalar) -> Scalar:
 def shared_memory(size: int, kind: str) -> Memory:
     """Memory that the lanes of one GPU team share. A CPU's team has it to itself."""
     return Memory(record("shared", (), kind, size), atomic=True)
+
+
+def shared_bytes(array: Value, double: bool) -> int:
+    """Of the statement that `shared_memory` records."""
+    return array.detail * {"int": 4, "long": 8, "real": 8 if double else 4}[array.kind]

@@ -15,7 +15,7 @@ import torch
 
 from pliant._trace import program
 from pliant._trace.control import when
-from pliant._trace.memory import LARGE_SHARED_BYTES
+from pliant._trace.memory import LARGE_SHARED_BYTES, shared_bytes
 from pliant._trace.statements import current_block, live_statements, new_trace
 from pliant._trace.trace import Trace
 from pliant._trace.values import Value
@@ -39,7 +39,7 @@ def captured(first_launch: Callable[[], None]) -> bytes:
     """Makes a kernel's `first_launch`, a C function, while `print_kernel_asm` is set.
 
     Taichi then writes the PTX to the working folder, so that is changed for the launch. The three calls hold the GIL,
-    and no Python runs between them, so no other thread finds itself in the wrong folder.
+    and no Python runs between them. So only a thread that is already outside Python can meet the wrong folder.
     """
     system, home = ctypes.PyDLL("kernel32" if os.name == "nt" else None), os.getcwd()
     change, as_path = (system.SetCurrentDirectoryW, str) if os.name == "nt" else (system.chdir, os.fsencode)
@@ -102,8 +102,7 @@ def _loops(traced: Trace) -> list[Value]:
 def _dynamic_bytes(teams: Value, traced: Trace) -> int:
     """A large shared array is sized by the launch, which Taichi's own fails to do."""
     assert teams.body is not None
-    widths = {"int": 4, "long": 8, "real": 8 if traced.double else 4}
-    sizes = (s.detail * widths[s.kind] for s in teams.body.walk() if s.op == "shared" and s in traced.live)
+    sizes = (shared_bytes(s, traced.double) for s in teams.body.walk() if s.op == "shared" and s in traced.live)
     return sum(size for size in sizes if size > LARGE_SHARED_BYTES)
 
 

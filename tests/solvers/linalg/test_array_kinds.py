@@ -100,7 +100,7 @@ def test_kernels_write_into_the_callers_arrays(name, device, monkeypatch):
 
 def test_a_gradient_does_not_see_later_writes_to_a_field(device):
     def gradients(make):
-        matrix, xyz, springs = make(np.eye(3) + XYZ[:3]), make(XYZ), make(np.full((6, 6), 2.0))
+        matrix, xyz, springs = make(np.eye(3) + XYZ[:3]), make(XYZ), make(np.full(15, 2.0))
         b = torch.ones(3, dtype=torch.float64, device=device, requires_grad=True)
         total = linalg.solve(matrix, b, lower=True).x.sum() + elastic_network.perturbation(xyz, "force", b).sum()
         total = total + nonbonded.Contacts([[0, 1]], [9]).terms(xyz, sigma=b[0]).sum()

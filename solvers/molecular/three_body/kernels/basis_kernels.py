@@ -16,11 +16,11 @@ from torch import Tensor
 from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, when
 from pliant._trace.maths import array, maximum, sqrt, where, zeros
 from pliant.solvers.molecular.three_body.kernels.buckets import Buckets
-from pliant.solvers.molecular.three_body.kernels.geometry import FIRST_COLUMN, Axis, Centre, cubic, each_centre, rows
+from pliant.solvers.molecular.three_body.kernels.geometry import FIRST_COLUMN, Axis, Centre, cubic, each_centre
 from pliant.solvers.molecular.three_body.kernels.tables import Tables
 from pliant.solvers.molecular.three_body.splines import Integers
 from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import kernel
+from pliant.solvers.runtime.launch import kernel, rows
 
 _PARTIAL_SUMS = 64  # of the gradient in the coefficients
 

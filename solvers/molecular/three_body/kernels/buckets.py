@@ -14,11 +14,11 @@ from pliant._trace.maths import every, where
 from pliant.solvers.molecular.neighbors import Search
 from pliant.solvers.molecular.three_body.basis import Basis
 from pliant.solvers.molecular.three_body.frames import Layout
-from pliant.solvers.molecular.three_body.kernels.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES, rows
+from pliant.solvers.molecular.three_body.kernels.geometry import END_PAIR, FIRST_PAIR, FRAME, LEGS, SPECIES
 from pliant.solvers.runtime.arrays import MAX_ELEMENTS, check_memory
 from pliant.solvers.runtime.autograd import outlasting_inference
 from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import each, kernel
+from pliant.solvers.runtime.launch import each, kernel, rows
 
 MAX_LEGS_AN_ATOM = 1000  # dense matter has under 100; the work grows with the square
 _MAX_PAIRS = MAX_ELEMENTS // 4

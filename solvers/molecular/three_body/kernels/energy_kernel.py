@@ -14,11 +14,10 @@ from pliant.solvers.molecular.three_body.kernels.geometry import (
     Centre,
     cubic,
     each_centre,
-    rows,
 )
 from pliant.solvers.molecular.three_body.kernels.tables import Polynomials, Tables
 from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import each, kernel
+from pliant.solvers.runtime.launch import each, kernel, rows
 
 # A leg's row of scratch starts with its vector. Whole numbers here are small enough for float32.
 _LENGTH, _INTERVAL, _OFFSET = 3, 4, 5  # r_ik, and where it lies on its axis

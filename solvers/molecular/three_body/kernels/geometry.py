@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pliant._trace import Array, Memory, Scalar, Table, Variable, loop, parallel, repeat, stop_if, when
+from pliant._trace import Array, Scalar, Variable, loop, parallel, repeat, stop_if, when
 from pliant._trace.maths import maximum, minimum, to_int, where
 from pliant.solvers.runtime.device import runtime
-from pliant.solvers.runtime.launch import each
+from pliant.solvers.runtime.launch import each, rows
 from pliant.solvers.runtime.warp import WARP
 
 # The columns of Buckets.atoms. Species s owns the legs from column LEGS + s to column LEGS + s + 1.
@@ -18,11 +18,6 @@ FIRST_BREAK, FIRST_POLYNOMIAL, FIRST_COLUMN = 3, 6, 7
 def each_centre(count: Scalar) -> Iterator[Scalar]:
     """A top-level parallel loop. A GPU's blocks are small, so that a few atoms still use all of it."""
     return parallel(count, 2048, WARP) if runtime().on_gpu else each(count)
-
-
-def rows(memory: Memory, *shape: Scalar) -> Table:
-    """Of an array that the kernel only reads."""
-    return Table(memory.but(constant=True), (0, *shape))
 
 
 class Centre:
