@@ -70,8 +70,9 @@ def _imported(module: str) -> Any:
     if module not in sys.modules:
         with _collector_paused():
             importlib.import_module(module)
-            gc.freeze()  # with the next line, this makes all objects old without three searches of them
-            gc.unfreeze()
+            if not gc.get_freeze_count():  # what the program has frozen must stay so
+                gc.freeze()  # with the next line, this makes all objects old without three searches of them
+                gc.unfreeze()
     return importlib.import_module(module)
 
 

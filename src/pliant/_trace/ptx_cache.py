@@ -8,7 +8,6 @@ import hashlib
 import os
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,9 @@ from pliant._trace.trace import Trace
 from pliant._trace.values import Value
 
 _CHECKSUM = 64  # characters
+# All that lies between a trace and its PTX, as it was when it was imported.
+_SOURCES = [*(Path(__file__).with_name(name) for name in ("emit.py", "kernel.py", "ptx.py")), access.bitcode("cuda")]
+_COMPILER = ti.__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in _SOURCES)
 
 
 class CachedPtx:
@@ -29,7 +31,7 @@ class CachedPtx:
     def __init__(self, name: str, traced: Trace, config: Any, capability: tuple[int, int]) -> None:
         names = (option for option in dir(config) if not option.startswith(("_", "offline_cache", "cpu_")))
         options = [(option, str(getattr(config, option))) for option in names]
-        key = _checksum(repr((name, options, capability, _compiler(), _described(traced))).encode())
+        key = _checksum(repr((name, options, capability, _COMPILER, _described(traced))).encode())
         self._folder = Path(config.offline_cache_file_path, "ptx") if config.offline_cache else None
         self._name, self._room = f"{key.decode()}.ptx", config.offline_cache_max_size_of_files
 
@@ -61,13 +63,6 @@ class CachedPtx:
 
 def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
-
-
-@cache
-def _compiler() -> tuple[Any, ...]:
-    """All that lies between a trace and its PTX."""
-    sources = [Path(__file__).with_name(name) for name in ("emit.py", "kernel.py", "ptx.py")]
-    return ti.__version__, *(_checksum(path.read_bytes()) for path in (*sources, access.bitcode("cuda")))
 
 
 def _described(traced: Trace) -> list[Any]:

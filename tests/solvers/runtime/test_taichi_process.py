@@ -117,3 +117,8 @@ def test_the_cache_is_written_though_a_kernel_is_never_dropped(tmp_path):
     cache = {"TI_OFFLINE_CACHE_FILE_PATH": str(tmp_path)}
     subprocess.run([sys.executable, "-c", OUTLIVING], env=os.environ | cache, check=True, timeout=300)
     assert list(tmp_path.glob("*.tic"))
+
+
+def test_importing_leaves_a_programs_frozen_objects_frozen():
+    code = "import gc, pliant; gc.freeze(); pliant.specs; assert gc.get_freeze_count()"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
