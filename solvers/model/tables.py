@@ -298,9 +298,10 @@ def particle_fields(features: Features, law: Law | None = None) -> dict[str, Any
     fields |= {"_spring": np.zeros(4)} if features.solids else {}
     fields |= {"_residual": np.zeros(3)} if features.flip else {}
     fields |= {"_looseness": 0.0} if features.grains else {}
-    fields |= {"_flowing": 0.0} if law and law.kind.granular else {}
     fields |= {"_pushed": np.zeros(3), "_drawn": np.zeros(3)} if features.cloth else {}
-    return fields | (law.kind.particle_fields() if law else {})
+    if law:  # after what all carry, whose places are then the same for every law
+        fields |= law.kind.particle_fields() | ({"_flowing": 0.0} if law.kind.granular else {})
+    return fields
 
 
 @cache
