@@ -8,7 +8,7 @@ from pliant.engine.assembly.assembly import Assembly, Obstacle, placed
 from pliant.engine.description import entities
 from pliant.engine.geometry.meshes import MeshSolid
 from pliant.engine.geometry.shapes import Plane
-from pliant.engine.geometry.voxels import signed_distances
+from pliant.engine.geometry.voxels import signed_distances, swelling
 from pliant.engine.mechanisms.parts import Collider
 from pliant.solvers.model.model import Model
 from pliant.solvers.model.records import Shape, Surface
@@ -60,6 +60,7 @@ def add_shapes(assembly: Assembly, model: Model) -> None:
                 voxels, shape.voxel_size = signed_distances(geometry, cell, min(radii))
                 shape.voxel_start, shape.voxel_counts = sum(v.size for v in model.voxels), np.array(voxels.shape)
                 model.voxels.append(voxels)
+                shape.wall += swelling(geometry, shape.voxel_size) if shape.wall else 0.0
             shape = sampled.setdefault(id(geometry), shape)
         shape = replace(shape, position=collider.position, orientation=collider.orientation, friction=collider.friction)
         model.shapes.append(replace(shape, link=obstacle.link, owner=obstacle.owner, surface=surface))

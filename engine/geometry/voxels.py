@@ -9,6 +9,7 @@ from pliant.engine.geometry.meshes import MeshSolid
 _MAX_VOXELS = 4_000_000
 _PADDING = 3  # voxels
 _COARSE = 2.0  # cells
+_THINNEST = 1.2  # voxels; between two samples, a thinner wall would have no inside
 
 
 def signed_distances(solid: MeshSolid, cell_size: float, particle_radius: float) -> tuple[np.ndarray, float]:
@@ -40,9 +41,13 @@ def signed_distances(solid: MeshSolid, cell_size: float, particle_radius: float)
     points = corner + np.stack(band, 1) * size
     nearest = triangle[spatial.cKDTree(samples, balanced_tree=False, compact_nodes=False).query(points)[1]]
     distances[band] = np.linalg.norm(trimesh.triangles.closest_point(solid.triangles[nearest], points) - points, axis=1)
-    if solid.closed:
-        return np.where(solid.inside(axes), -distances, distances), size
-    return distances - solid.thickness / 2, size
+    signed = np.where(solid.inside(axes), -distances, distances) if solid.closed else distances - solid.thickness / 2
+    return signed - swelling(solid, size), size
+
+
+def swelling(solid: MeshSolid, voxel_size: float) -> float:
+    """By how much each side of a wall moves out [m], so that its samples leave no holes in it."""
+    return max(_THINNEST * voxel_size - solid.wall_thickness(), 0.0) / 2
 
 
 def _surface_samples(triangles: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:

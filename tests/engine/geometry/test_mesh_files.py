@@ -203,3 +203,22 @@ def test_a_vast_flat_mesh_is_sampled_within_the_budget_and_with_a_warning(monkey
     with pytest.warns(UserWarning, match="150 m across is sampled every"):
         distances, _ = voxels.signed_distances(floor, 0.01, 0.0025)
     assert distances.size <= 20_000
+
+
+@pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.parametrize("thickness", [2e-4, 1e-3, 4e-3])
+def test_a_wall_thinner_than_its_voxels_has_no_holes(thickness, closed):
+    from scipy.ndimage import map_coordinates
+
+    ball = trimesh.creation.icosphere(3, 0.07)
+    if closed:
+        sides = [ball.triangles * (1 + thickness / 0.14), ball.triangles[:, ::-1] * (1 - thickness / 0.14)]
+        shell, middle = solid_of(np.concatenate(sides)), ball.triangles_center
+    else:
+        lower = ball.triangles_center[:, 2] < 0
+        shell, middle = meshes.MeshSolid(ball.vertices, ball.faces[lower], thickness), ball.triangles_center[lower]
+    distances, size = voxels.signed_distances(shell, 0.02, 0.005)
+    found = map_coordinates(
+        distances, ((middle - shell.offset) / size + (np.array(distances.shape) - 1) / 2).T, order=1
+    )
+    assert shell.closed == closed and found.max() < 0 and found.min() > -0.51 * max(thickness, 1.2 * size)

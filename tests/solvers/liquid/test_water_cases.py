@@ -116,3 +116,19 @@ def test_b8_a_slab_floats_at_its_depth(density):
     draught = (0.03 - (height.mean() - 0.01)) / (1 - (0.08 / 0.14) ** 2)  # the level rises as it sinks
     check("B8 submerged", draught / 0.02, density / 1000, abs=0.05)
     assert height.std() < 1e-3 and sim["slab"].velocity.norm() < 0.02
+
+
+@pytest.mark.slow
+def test_water_rests_in_a_shell_of_the_default_thickness_which_bears_its_weight(tmp_path):
+    ball = trimesh.creation.icosphere(3, 0.07)
+    trimesh.Trimesh(ball.vertices, ball.faces[ball.triangles_center[:, 2] < 0]).export(path := tmp_path / "bowl.stl")
+    bowl = rigid({"type": "mesh", "path": str(path), "centered": False}, [0.002, 0.003, 0.1], fixed=True)
+    water = soft({"type": "sphere", "radius": 0.04}, [0.002, 0.003, 0.074], "water")
+    sim = cases.tank([0.18, 0.18, 0.15], 0.01, {"bowl": bowl, "water": water}).build()
+    for _ in range(40):  # which calms it
+        sim.step(4)
+        sim["water"].set_velocities(0.7 * sim["water"].velocities)
+    sim.step(60)
+    force = series(sim, 20, sim["bowl"].contact_force)[:, 0, 2].mean()
+    check("the bowl's load", -force / (sim["water"].masses.sum().item() * G), 1, abs=0.05)
+    assert sim["water"].velocities.square().sum(2).mean().sqrt() < 0.01
