@@ -99,7 +99,9 @@ def test_soft_material_feels_a_scaled_mesh_and_a_plate_that_has_become_thin(tmp_
     def poured(size):
         shape = bowl(tmp_path, size) if kind == "bowl" else box(0.15 * size, 0.15 * size, 0.022 * size)
         heap = soft(box(0.02), [0.005, 0, 0.075], "dough", velocity=[0, 0, -1])
-        return scene({"dish": rigid(shape, [0, 0, 0.04], fixed=True), "heap": heap}).build()
+        sim = scene({"dish": rigid(shape, [0, 0, 0.04], fixed=True), "heap": heap}).build(4)
+        sim["heap"].set_positions(sim["heap"].positions + 1e-5 * torch.arange(4, device=sim.device)[:, None, None])
+        return sim
 
     sim, alone = poured(1.0), poured(scale)
     assert sim.info()["thin_walls"] == (kind == "bowl")
@@ -108,7 +110,8 @@ def test_soft_material_feels_a_scaled_mesh_and_a_plate_that_has_become_thin(tmp_
         each.step(40)
     assert sim.info()["thin_walls"] and sim["heap"].positions[..., 2].min() > 0.043
     read, tolerance = ("center_of_mass", 5e-4) if kind == "bowl" else ("positions", 1e-6)  # a mesh has other voxels
-    torch.testing.assert_close(getattr(sim["heap"], read), getattr(alone["heap"], read), rtol=0, atol=tolerance)
+    means = (getattr(each["heap"], read).mean(0) for each in (sim, alone))  # in the bowl, 10 µm grow to 0.3 mm
+    torch.testing.assert_close(*means, rtol=0, atol=tolerance)
 
 
 def test_a_scaled_body_keeps_its_density_unless_it_was_given_a_mass():
