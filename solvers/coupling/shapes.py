@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pliant._trace import Array, Scalar, Variable, loop, repeat, stop_if, when
-from pliant._trace.maths import array, every, less, maximum, minimum, norm, to_int, where, zeros
+from pliant._trace.maths import array, cross, every, less, maximum, minimum, norm, to_int, where, zeros
 from pliant.solvers.coupling.distance import signed_distance
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.records import UNLIMITED, Form, Surface
@@ -78,6 +78,15 @@ class PlacedShape:
     def arm(self, point: Array) -> Array:
         """From the link's origin."""
         return point - self._env.scratch.shape_motion[self._index, 0]
+
+    def pressure_wrench(self, force: Array, point: Array) -> Array:
+        """Of a force that stands for pressure about a point. It cannot spin a round shape about an axis of symmetry."""
+        wrench, form = spatial.wrench(force, self.arm(point)), self.record.form
+        if self._env.features.forms & {Form.SPHERE, Form.CYLINDER, Form.CAPSULE}:
+            axes, is_ball = self._env.scratch.shape_frame[self._index][:3], form == Form.SPHERE
+            is_round = array([is_ball, is_ball, is_ball | (form == Form.CYLINDER) | (form == Form.CAPSULE)])
+            wrench[3:] -= axes @ where(is_round, cross(self.local(point), force @ axes), 0.0)
+        return wrench
 
     def velocity(self, point: Array) -> Array:
         """At the start of the substep."""

@@ -12,7 +12,6 @@ from pliant.solvers.liquid.cells import FACES, face_normal, is_on, outward
 from pliant.solvers.liquid.contents import soft_at
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.layout import Tables
-from pliant.solvers.rigid import spatial
 
 _LEAST_WET = 0.01  # θ, in a mass
 _LEAST_MASS = 1e-4  # A θ
@@ -100,5 +99,4 @@ def _share_among_shapes(env: Env, cell: Tables, solid: Array) -> None:
     scale = solid / total.get()
     for slot in loop(count):
         parts = cover(slot) * scale
-        arm = PlacedShape(env, cell.shapes[slot]).arm(center)
-        cell.push[slot] = spatial.wrench(parts[1::2] - parts[::2], arm)
+        cell.push[slot] = PlacedShape(env, cell.shapes[slot]).pressure_wrench(parts[1::2] - parts[::2], center)

@@ -132,3 +132,12 @@ def test_water_rests_in_a_shell_of_the_default_thickness_which_bears_its_weight(
     force = series(sim, 20, sim["bowl"].contact_force)[:, 0, 2].mean()
     check("the bowl's load", -force / (sim["water"].masses.sum().item() * G), 1, abs=0.05)
     assert sim["water"].velocities.square().sum(2).mean().sqrt() < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [{"type": "sphere"}, {"type": "cylinder", "height": 0.06}], ids=["ball", "log"])
+def test_a_round_float_does_not_spin_itself(shape):
+    lying = rigid(shape | {"radius": 0.02}, [0.003, 0.002, 0.071], orientation=[1, 1, 0, 0], density=500)
+    sim = cases.tank([0.1, 0.1, 0.12], 0.01, {"water": cases.pool(0.1, 0.05), "float": lying}).build()
+    sim.step(800)
+    check("spin [rad/s]", sim["float"].angular_velocity[0, 1], 0, abs=0.2)
