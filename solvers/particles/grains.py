@@ -16,7 +16,7 @@ from pliant.solvers.model.layout import Tables
 
 _YIELDING, _CLOSING = 1000.0, 190.0  # k
 _MEMORY = 0.01  # [s] of f, as grains that flow do not yield in every substep
-_ROUNDING = 8  # times the precision: what a return map may do to an elastic F
+_ROUNDING = 1e-6  # what a return map may do to an elastic F in float32
 _MOST_SHARED = 1 / 16  # grains that are further apart are in flight, and keep the rest to themselves
 
 
@@ -32,9 +32,9 @@ def evening(particle: Tables, elapsed: Scalar) -> Scalar:
     return minimum(strain * where(lack > 0, _YIELDING, _CLOSING), 1.0) * _MOST_SHARED * lack
 
 
-def flowing(particle: Tables, elapsed: Scalar, returned: Array, epsilon: float) -> Scalar:
+def flowing(particle: Tables, elapsed: Scalar, returned: Array) -> Scalar:
     """The next f, as the return map changes F by `returned`. It is 1 where half of the strain is plastic, and fades."""
-    share = 2 * (norm(returned.ravel()) - _ROUNDING * epsilon) / (_strain(particle, elapsed) + epsilon)
+    share = 2 * (norm(returned.ravel()) - _ROUNDING) / (_strain(particle, elapsed) + _ROUNDING)
     return clamp(share, particle._flowing[()] * maximum(1 - elapsed * (1 / _MEMORY), 0.0), 1.0)
 
 

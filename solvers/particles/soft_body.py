@@ -96,8 +96,7 @@ class SoftBody:
             fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | response.carried
             looseness = grains.looseness(response.F, response.history) if material.granular else 0.0
             if material.granular and keep:
-                returned = response.F - trial.F
-                after._flowing[()] = grains.flowing(before, self.elapsed, returned, self._env.features.epsilon)
+                after._flowing[()] = grains.flowing(before, self.elapsed, response.F - trial.F)
             for name in material.particle_fields() if keep else ():
                 getattr(after, name)[()] = fields[name]
             return array([*response.stress.flat, trial.J if keep else determinant(response.F), looseness])
