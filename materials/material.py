@@ -131,6 +131,7 @@ class Material(Spec):
 
         History is one number for the particle to remember, which starts at 0.
         Give it a further argument, of the same name, for each carried field that it needs.
+        Return elastic stretches exactly as they came: a GPU's exp(log(x)) is not x, and the material would creep.
         """
         raise _lacks(self, "principal")
 
@@ -148,7 +149,8 @@ class Material(Spec):
             stretches, stresses, history = self.principal(spectrum.stretches, history, **carried)
             stretches = [stretches] * 3 if stretches is not None and not np.ndim(stretches) else stretches
             stress = spectrum.compose(_shaped(self, "principal", stresses, (3,)))
-            F = F + spectrum.compose(_shaped(self, "principal", stretches, (3,)) / spectrum.stretches - 1) @ F
+            change = _shaped(self, "principal", stretches, (3,)) - spectrum.stretches
+            F = F + spectrum.compose(change / spectrum.stretches) @ F
             history = _shaped(self, "principal", history, ())
         else:
             stress = _shaped(self, "stress", self.stress(trial), (3, 3))

@@ -58,5 +58,6 @@ class Sand(Elastic):
         lode = -3 * math.sqrt(6) * (shear * (1 / norm(shear))).prod()
         strength = strength * (1 + lode * sin(self._angle()) / 3)
         load = math.sqrt(2) * mu * norm(shear)
-        strains = shear * where(load > strength, strength / load, 1.0) + elastic_volume / 3
-        return exp(strains), self.hencky_stress(strains), volume - elastic_volume
+        kept, parted = where(load > strength, strength / load, 1.0), volume - elastic_volume
+        change = shear * (kept - 1) + (history - parted) / 3
+        return stretches * exp(change), self.hencky_stress(shear * kept + elastic_volume / 3), parted

@@ -25,5 +25,5 @@ class VonMises(Elastic):
         shear = strains - strains.sum() / 3
         excess = 2 * mu * _UNIAXIAL * norm(shear) - (self.yield_stress + self.hardening * history)
         flow = maximum(0.0, excess) / (3 * mu + self.hardening)
-        strains = strains - shear * (_UNIAXIAL * flow / norm(shear))
-        return exp(strains), self.hencky_stress(strains), history + flow
+        change = shear * (-_UNIAXIAL * flow / norm(shear))
+        return stretches * exp(change), self.hencky_stress(strains + change), history + flow

@@ -1,6 +1,7 @@
 """Laws that users write: the fields that they carry, their options, and what is said of their mistakes."""
 
 import math
+import sys
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from gradient_cases import compare, weighted
 from scenery import ELASTIC, WATER, box, scene, soft
 
 import pliant
-from pliant.materials import Elastic, Muscle, NeoHookean, Sand, VonMises, evaluate, listing, register, registry
+from pliant.materials import PRESETS, Elastic, Muscle, NeoHookean, Sand, VonMises, evaluate, listing, register, registry
 from pliant.materials.maths import IDENTITY, determinant, exp, gradient, log, maximum, sqrt, where
 
 F = np.array([[1.1, 0.05, 0.0], [-0.02, 0.95, 0.03], [0.01, 0.0, 1.02]])
@@ -288,3 +289,13 @@ def test_sand_with_a_return_map_of_its_own_keeps_its_history_to_itself():
         pass
 
     assert (Counting.granular, Renamed.granular, Sand.granular) == (False, True, True)
+
+
+@pytest.mark.parametrize("preset", ["dry_sand", "dough"])
+def test_an_elastic_return_keeps_f_exactly_though_the_logarithm_is_biased(monkeypatch, preset):
+    """As a GPU's is. Over thousands of substeps a second, the material would creep."""
+    law = registry[PRESETS[preset]["type"]](**PRESETS[preset])
+    module, F = sys.modules[type(law).__module__], np.diag([0.999, 0.9991, 0.9988])
+    exact = module.log
+    monkeypatch.setattr(module, "log", lambda x: exact(x) + 2e-7)
+    assert np.array_equal(evaluate(law, F).F, F)
