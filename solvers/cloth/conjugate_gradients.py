@@ -42,7 +42,7 @@ def start(features: Features, residual: Callable[[Env, Scalar], Array]) -> Stage
 def iterate(features: Features, y: Unknowns, negligible: float | None = None) -> Stage:
     """If `plan.cloth_goes_on`, steps until the `size` is under `scratch.cloth_target`, or at least `cloth_forced`.
 
-    If `plan.cloth_shifts`, a last step is `rigid_motion`.
+    The latter counts only well above `cloth_noise`. If `plan.cloth_shifts`, a last step is `rigid_motion`.
     """
 
     def move_joint(env: Env, dof: Scalar) -> None:
@@ -96,7 +96,7 @@ def _sized(features: Features, keep: Callable[[Env, Scalar], Scalar]) -> Stage:
 
 
 def _keep_remainder(env: Env, vertex: Scalar, residual: Array) -> Scalar:
-    """Leaves the vertex's own answer to it in `product`, and returns its part of the `size`."""
+    """Leaves the vertex's own answer to it in `product`, and returns its part of the `size`. See `_sized`."""
     work = env.cloth.work
     answer = times(work.preconditioner[vertex], residual)
     work.remainder[vertex], work.product[vertex] = residual, answer

@@ -50,8 +50,10 @@ def phases(features: Features, tolerance: float) -> Stage:
             total,
         )
         work.preconditioner[vertex] = _inverse(env, total)
-        unseen = where(Piece(env, vertex).is_cable, band.CONDITION * features.epsilon, 1.0)  # of its stiffness
-        limpness = 3 * mass[0] / np.trace(unpacked(inert + elastic * unseen))
+        unsolved = 1.0 if features.sheets else band.CONDITION * features.epsilon  # the stiffness that hides an error
+        limpness = 3 * mass[0] / np.trace(unpacked(inert + elastic * unsolved))
+        if features.sheets:  # their errors would hide in a cable's allowance, so it has none
+            limpness = where(Piece(env, vertex).is_cable, 0.0, limpness)
         rounding = np.trace(unpacked(total)) * (motion @ motion) * env.features.epsilon**2
         work.direction[vertex, 0], work.direction[vertex, 1] = mass[0] * limpness * tolerance**2, rounding
         return mass[0] * sqrt(limpness) * tolerance**2

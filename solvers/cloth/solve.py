@@ -156,7 +156,7 @@ def _rounds(features: Features, opening: Stage, y: solver.Unknowns, target: Call
         env.plan.cloth_goes_on[()], env.plan.cloth_shifts[()] = where(is_open & may_step, 1, 0), where(may_step, 1, 0)
         forced = size * _FORCING ** (1 + features.double)
         scratch.cloth_target[()], scratch.cloth_forced[()] = target(env), forced
-        scratch.cloth_noise[()] = noise
+        scratch.cloth_noise[()] = noise  # the adjoint has none
         env.plan.cloth_unsettled[()] = 0
 
     round_ = [*opening, Phase(decide), *solver.iterate(features, y, negligible)]

@@ -34,6 +34,18 @@ def test_a_stiff_wire_of_hundreds_of_vertices_rings_at_its_period(wire, beside):
     assert 1.5 < lowest < 2.05
 
 
+@pytest.mark.parametrize("material", ["rope", cases.RUBBER], ids=["rope", "rubber"])
+def test_a_heavy_cable_elsewhere_changes_nothing_in_a_strip_of_paper(material):
+    strip = sheet([0.08, 0.02], 0.005, "paper", pins=[{"shape": box(0.04, 0.1, 0.1), "position": [-0.04, 0, 0]}])
+    hanging = cable(
+        [[0, 0.5, 0], [0, 0.5, -1]], 0.005, material, pins=[{"shape": ball(0.001), "position": [0, 0.5, 0]}]
+    )
+    alone, beside = (build({"strip": strip} | more) for more in ({}, {"cable": hanging}))
+    alone.step(8), beside.step(8)
+    check("drop [m]", points(beside["strip"])[:, 2].min(), points(alone["strip"])[:, 2].min(), rel=0.02)
+    assert points(alone["strip"])[:, 2].min() < -0.003
+
+
 @pytest.mark.parametrize(
     ("mass", "material"), [(0.1, TOWEL), (0.3, "cotton"), (2.0, "paper")], ids=lambda x: f"{x!s:.6}"
 )
@@ -163,7 +175,7 @@ def test_a_steel_rod_topples_as_a_rigid_one_does():
 @pytest.mark.parametrize("modulus", [1.5e8, 5e9])
 def test_a_limp_thread_runs_off_a_smooth_post(modulus):
     thread = {"type": "rod", "youngs_modulus": modulus, "bending_factor": 1e4 / modulus}
-    check("running off", cases.running_off(thread), 1, rel=0.1)
+    check("running off", cases.running_off(thread), 1, rel=0.05)
 
 
 @pytest.mark.parametrize("material", ["rope", "electric_cable"])
