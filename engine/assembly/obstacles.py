@@ -60,7 +60,8 @@ def add_shapes(assembly: Assembly, model: Model) -> None:
                 voxels, shape.voxel_size = signed_distances(geometry, cell, min(radii))
                 shape.voxel_start, shape.voxel_counts = sum(v.size for v in model.voxels), np.array(voxels.shape)
                 model.voxels.append(voxels)
-                shape.wall += swelling(geometry, shape.voxel_size) if shape.wall else 0.0
+                added = swelling(geometry, shape.voxel_size)
+                shape.size, shape.wall = shape.size + added, shape.wall and shape.wall + added
             shape = sampled.setdefault(id(geometry), shape)
         shape = replace(shape, position=collider.position, orientation=collider.orientation, friction=collider.friction)
         model.shapes.append(replace(shape, link=obstacle.link, owner=obstacle.owner, surface=surface))
