@@ -59,8 +59,8 @@ class Material(Spec):
         flows: It mixes with sand, snow and others that say so, and the built-in liquid seeps through it. Solid bodies
             touch and part.
         flip: It keeps motion that is finer than the grid, and so more energy, at a cost in speed.
-        granular: Grains share their changes of volume. Its history must be the ln of the volume by which they have
-            parted. A `Sand` with its own `principal` has this only if it says so.
+        granular: Grains share their changes of volume while `principal` changes their stretches. Its history must be
+            the ln of the volume by which they have parted. A `Sand` with its own `principal` must say so again.
         carries: More fields for each particle, with their starting values, as in {"damage": 0.0}. See `evolve`.
     """
 
