@@ -80,7 +80,7 @@ class Body:
             self.F = self.F + h * self.C @ self.F
         trial, self.tau = self.F, self._stress()
         plastic = np.linalg.norm(self.F - trial, axis=(1, 2))
-        self.flowing = np.clip(2 * (plastic - 1e-6) / (strain + 1e-6), self.flowing * (1 - h / FLOW_MEMORY), 1)
+        self.flowing = np.where(plastic > strain / 3 + 1e-6, 1, self.flowing * (1 - h / FLOW_MEMORY))
 
     def _stress(self):
         damping = self.material.get("damping", 0) * (self.C + transposed(self.C))

@@ -33,9 +33,12 @@ def evening(particle: Tables, elapsed: Scalar) -> Scalar:
 
 
 def flowing(particle: Tables, elapsed: Scalar, returned: Array) -> Scalar:
-    """The next f, as the return map changes F by `returned`. It is 1 where half of the strain is plastic, and fades."""
-    share = 2 * (norm(returned.ravel()) - _ROUNDING) / (_strain(particle, elapsed) + _ROUNDING)
-    return clamp(share, particle._flowing[()] * maximum(1 - elapsed * (1 / _MEMORY), 0.0), 1.0)
+    """The next f, as the return map changes F by `returned`: 1 if a third of the strain is plastic, or else it fades.
+
+    A smooth switch would amplify rounding a thousandfold, as the sharing that it lets in causes more yielding.
+    """
+    yields = norm(returned.ravel()) > _strain(particle, elapsed) / 3 + _ROUNDING
+    return where(yields, 1.0, particle._flowing[()] * maximum(1 - elapsed * (1 / _MEMORY), 0.0))
 
 
 def _strain(particle: Tables, elapsed: Scalar) -> Scalar:
