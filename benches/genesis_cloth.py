@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import genesis as gs
 import numpy as np
 import torch
 import trimesh
@@ -29,7 +28,7 @@ def write_towel(path: Path) -> None:
     trimesh.Trimesh(np.stack([x.ravel(), y.ravel(), 0 * x.ravel()], 1), faces).export(path)
 
 
-def build(n_envs: int, substeps: int, mesh: Path) -> tuple[Any, Any, Any]:
+def build(gs: Any, n_envs: int, substeps: int, mesh: Path) -> tuple[Any, Any, Any]:
     box = {"lower_bound": (0, -0.5, -0.05), "upper_bound": (1, 0.5, 0.6)}
     scene = gs.Scene(
         sim_options=gs.options.SimOptions(dt=_DT, substeps=substeps),
@@ -58,7 +57,7 @@ def target(arm: Any, n_envs: int, t: float) -> torch.Tensor:
 
 
 def now() -> float:
-    if gs.device.type == "cuda":
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -81,10 +80,12 @@ def main() -> None:
     parser.add_argument("--substeps", type=int, default=10)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu")
     options = parser.parse_args()
+    import genesis as gs
+
     gs.init(backend=getattr(gs, options.device), performance_mode=True, logging_level="error")
     with tempfile.TemporaryDirectory() as folder:
         write_towel(mesh := Path(folder, "towel.obj"))
-        scene, towel, arm = build(options.n_envs, options.substeps, mesh)
+        scene, towel, arm = build(gs, options.n_envs, options.substeps, mesh)
     arm.set_dofs_position(start := target(arm, options.n_envs, 0.0))
     arm.control_dofs_position(start)
     scene.step()  # which compiles
