@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from gradient_cases import material, slider, weighted
-from scenery import ELASTIC, MISS, box, check, rigid, scene, soft
+from scenery import ELASTIC, box, check, rigid, scene, soft
 
 import pliant
 from pliant.materials import registry
@@ -87,9 +87,7 @@ TOLERANCES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["bounce", "push", "skid", *registry])
-def test_float32_gradients_agree_with_float64(request, tmp_path, device, case):
-    if (case, device) == ("sand", "cuda"):
-        request.applymarker(MISS)
+def test_float32_gradients_agree_with_float64(tmp_path, device, case):
     paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, __file__, case, device, tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, env=paths)
