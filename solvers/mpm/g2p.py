@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import array, clamp, side_by_side, where, zeros
 from pliant.solvers.cloth import particles as cloth
@@ -46,6 +48,7 @@ def g2p(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) -> Non
         with when(~inside):
             result.set(_needed(_moments(grid.encoding, stencil, from_grid, unrolled=False)[:, :count]))
         sums = result.get()
+    sums[1:, :3] -= np.outer(stencil.fraction - 1, sums[0, :3])
 
     if env.features.liquids and env.features.automatic_substeps:
         sums[:, :3] *= where(
@@ -72,12 +75,15 @@ def _needed(sums: Array) -> Array:
 
 
 def _moments(encoding: Encoding, stencil: Stencil, read: _Read, unrolled: bool, *steps: Scalar) -> Array:
-    """Σ w v, then Σ w v·arm for each axis not yet fixed by `steps`. Axis by axis is a third of the work."""
+    """Σ w v, then its moment about the middle node along each axis not yet fixed by `steps`.
+
+    Axis by axis is a third of the work; and with arms of −1, 0 and 1, a moment shares the products of the sum.
+    """
     axis = len(steps)
     if axis == 3:
         return array([encoding.decoded(read((steps[0], steps[1], steps[2])))])
     total = Variable(zeros(4 - axis, encoding.results))
     for step in stencil.steps(unrolled or axis == 2):
         inner, weight = _moments(encoding, stencil, read, unrolled, *steps, step), stencil.weight(axis, step)
-        total.add(array([inner[0] * weight, inner[0] * (weight * stencil.arm(axis, step)), *(inner[1:] * weight)]))
+        total.add(array([inner[0] * weight, inner[0] * (weight * (step - 1)), *(inner[1:] * weight)]))
     return total.get()

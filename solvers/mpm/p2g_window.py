@@ -65,7 +65,7 @@ class P2GWindow(Window):
         """For the stencil that begins at `base`."""
         place = self.place(base)
         rank = rank_in_warp(place) % 4 if self._team.lanes > 1 else 0
-        firsts = [self._index(place, 0) + ((rank | k) - (rank & k)) for k in range(4)]  # an exclusive or
+        firsts = [self._index(place, 0) + (rank ^ k) for k in range(4)]
 
         def add(steps: Steps, terms: Sequence[Scalar]) -> None:
             for channel, term in enumerate(terms):

@@ -20,6 +20,7 @@ _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes
 # Without soft material a team is one warp. With more in a block, Taichi caps their registers and values spill.
 _RIGID_TOGETHER, _RIGID_TEAMS = 4, 16  # in a block; on a multiprocessor
 _ROOM_FOR_FOUR = 160_000  # bytes of shared memory
+_ROOMY, _CRAMPED = (47 * 1024, 36_000), {4: (31 * 1024, 18_000), 8: (22 * 1024, 12_000)}  # a block's, and its window's
 _WAVES = 2  # of teams, when all share the work
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
 # A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
@@ -64,16 +65,17 @@ class Schedule:
 
     @property
     def shared_bytes(self) -> int:
-        """Of a GPU's block. What four of them leave of a multiprocessor's must still serve as its cache."""
-        return (31 if self._is_cramped else 47) * 1024
+        """Of a GPU's block. What many of them leave of a multiprocessor's must still serve as its cache."""
+        return self._room[0]
 
     @property
     def window_bytes(self) -> int:
-        return 18_000 if self._is_cramped else 36_000
+        return self._room[1]
 
     @property
-    def _is_cramped(self) -> bool:
-        return self.residents == 4 and self.together == 1 and not self.chunked
+    def _room(self) -> tuple[int, int]:
+        is_cramped = self.residents in _CRAMPED and self.together == 1 and not self.chunked
+        return _CRAMPED[self.residents] if is_cramped else _ROOMY
 
     @property
     def settings_copies(self) -> int:

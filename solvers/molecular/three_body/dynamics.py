@@ -177,7 +177,7 @@ def _uniform(_: torch.dtype, noise: Memory, out: Memory, count: Scalar, width: S
         return (z >> bits) & (2 ** (64 - bits) - 1)
 
     def mixed(z: Scalar, bits: int) -> Scalar:
-        return (z | shifted(z, bits)) - (z & shifted(z, bits))  # exclusive or
+        return z ^ shifted(z, bits)
 
     for item in each(count):
         z = (noise[item // width] + item % width) * (0x9E3779B97F4A7C15 - 2**64)

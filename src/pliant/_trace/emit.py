@@ -17,11 +17,11 @@ from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of
 
 _LLVM_TYPES = {ti.i32: "i32", ti.i64: "i64", ti.f32: "float", ti.f64: "double"}
 _ACCESSES = ("load", *MEMORY_WRITES, "prefetch")
-_ARITHMETIC = {*RULES, *COMPARISONS, "and", "or", "not", "shl", "shr", "cast", "bits", "set", "increase"}
+_ARITHMETIC = {*RULES, *COMPARISONS, "and", "or", "xor", "not", "shl", "shr", "cast", "bits", "set", "increase"}
 _DEEPEST = 32  # of an expression, which Taichi walks by recursion
 _RENAMED = {
     **{name: f"cmp_{name}" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    **{name: f"bit_{name}" for name in ("and", "or", "shl")},
+    **{name: f"bit_{name}" for name in ("and", "or", "xor", "shl")},
     "shr": "bit_sar",
     "not": "logic_not",
     "quotient": "div",

@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "abs", "sqrt", "exp", "log", "sin", "cos", "floor", "mod")},
     **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "quotient": np.floor_divide},
     **{"min": np.minimum, "max": np.maximum, "atan2": np.arctan2, "select": np.where, "not": np.logical_not},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "shl": np.left_shift, "shr": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal},
     **dict.fromkeys(("get", "cast", "constant", "varying", "first_order"), lambda x, *_: x),

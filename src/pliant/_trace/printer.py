@@ -8,7 +8,7 @@ from pliant._trace.values import Scalar, Value
 
 _SIGNS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "//", "mod": "%"},
-    **{"and": "&", "or": "|", "shl": "<<", "shr": ">>"},
+    **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
 _ASSIGNMENTS = {"store": "=", "add_to": "+=", "atomic_add": "+= atomic", "set": "=", "increase": "+="}

@@ -33,6 +33,7 @@ _FOLD: dict[str, Callable[..., Any]] = {
     "quotient": operator.floordiv,
     "and": operator.and_,
     "or": operator.or_,
+    "xor": operator.xor,
     "shl": operator.lshift,
     "shr": operator.rshift,
     "not": operator.not_,
@@ -40,9 +41,9 @@ _FOLD: dict[str, Callable[..., Any]] = {
     "max": max,
 }
 _REAL_ONLY = frozenset(("div", "sqrt", "exp", "log", "sin", "cos", "atan2", "floor"))
-_NOT_REAL = {"quotient": "//", "mod": "%", "and": "&", "or": "|", "shl": "<<", "shr": ">>"}
+_NOT_REAL = {"quotient": "//", "mod": "%", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _LOGICAL = ("and", "or", "not")
-_COMMUTING = frozenset(("add", "mul", "and", "or"))
+_COMMUTING = frozenset(("add", "mul", "and", "or", "xor"))
 
 
 def _operator(op: str, swap: bool = False) -> Callable[[Value, Any], Any]:
@@ -81,6 +82,7 @@ class Value(Statement):
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
     __and__, __rand__ = _operator("and"), _operator("and", True)
     __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
     __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
     __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
     __lt__, __le__, __gt__, __ge__ = (_operator(name) for name in COMPARISONS[:4])
@@ -213,7 +215,7 @@ def _simplify(op: str, kind: str, a: Scalar, b: Scalar) -> Scalar:
         return a if b == (op == "and") else _Settled(b)
     if b == 0 and op in ("div", "quotient", "mod"):
         refuse("This divides by 0.")
-    if (b == 0 and op in ("add", "sub", "or", "shl", "shr")) or (b == 1 and op in ("mul", "div", "quotient")):
+    if (b == 0 and op in ("add", "sub", "or", "xor", "shl", "shr")) or (b == 1 and op in ("mul", "div", "quotient")):
         return a
     if (b == 0 and op in ("mul", "and")) or (b == 1 and op == "mod"):
         return convert(0, kind)
