@@ -103,6 +103,7 @@ class BodySimulation(Simulation):
             **({"n_vertices": counts["vertices"]} if model.pieces else {}),
             "grid_nodes": model.world.nodes.tolist() if model.bodies else None,
             "sparse_grid": features.sparse,
+            "sleep": features.sleep,
             "velocity_fields": counts["fields"],
             "thin_walls": features.thin_walls,
             "uses_svd": any(law.kind.needs_svd for law in features.laws),
@@ -138,6 +139,7 @@ class BodySimulation(Simulation):
     def set_gravity(self, g: Values, envs: Envs = None) -> None:
         check_finite(g, "g")
         self._batch.write_settings(self._gravity, g, envs, "g", lasting=True)
+        self._batch.wake(envs)
 
     @property
     def _draws(self) -> torch.Tensor:

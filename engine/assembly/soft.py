@@ -36,6 +36,7 @@ MAX_BODIES = 256
 _QUICK_POINTS = 100_000  # a larger body is not sampled until it is built
 _DISORDERED_STANDOFF = 0.5  # an emitter's particles land in no order; a whole radius would leave a void along walls
 _WIDEST_SPACING = 1.5  # cells
+_SLEEP_FROM = 80  # cells
 _SHEARED = [[1.02, 0.03, 0.0], [-0.01, 0.99, 0.02], [0.01, 0.0, 1.0]]
 
 
@@ -89,6 +90,20 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
             start.particles.append({"x": np.clip(entity.position, model.world.lower, model.world.upper), "active": 0.0})
             start.state["used"].append(0)
         _add_muscles(model, entity, plan.index, local)
+    if model.bodies:
+        _allow_sleep(assembly, model, start)
+
+
+def _allow_sleep(assembly: Assembly, model: Model, start: Start) -> None:
+    """Left to itself, only in a bed of sand or snow so wide that much of it can be far from all that moves."""
+    assert assembly.scene.domain is not None
+    wanted, kinds = assembly.scene.domain.sleep, [model.laws[body.law].kind for body in model.bodies]
+    solids = [k for k, kind in enumerate(kinds) if not kind.volume_only and (wanted or kind.flows)]
+    if wanted is None:
+        places = [start.particles[k]["x"][:, :2] for k in solids if start.state["used"][k]]
+        wanted = bool(places) and np.ptp(np.concatenate(places), axis=0).max() > _SLEEP_FROM * model.world.cell_size
+    for k in solids:
+        model.bodies[k].sleeps = bool(wanted)
 
 
 def _add_soft(assembly: Assembly, name: str, soft: entities.Soft, model: Model, start: Start) -> np.ndarray:

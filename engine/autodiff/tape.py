@@ -10,6 +10,9 @@ from pliant.engine.autodiff.finite import GradientWatch
 from pliant.solvers.runtime.autograd import first_order
 from pliant.solvers.stepping.stepper import Stepper
 
+# A GPU keeps this many states in any case, within this share of the budget. A short rollout then recomputes no step.
+_MOST_SPARE, _SPARE_SHARE = 160, 1 / 32
+
 
 @dataclass
 class _Record:
@@ -26,6 +29,7 @@ class Tape:
 
     def __init__(self, stepper: Stepper, budget: float) -> None:
         self.stepper, self._budget = stepper, budget
+        self._spare = budget * _SPARE_SHARE * stepper.schedule.on_gpu
         self._records: list[_Record] = []
         self._stride = 1
         self._kept = self._essential = 0
@@ -51,7 +55,7 @@ class Tape:
         self.peak_bytes = max(self.peak_bytes, needed)
         self._records.append(_Record(settings.detach(), head, state.detach() if keep else None, essential))
         self._kept, self._essential = self._kept + keep, self._essential + essential
-        if self._kept - self._essential > 1.5 * self._stride:
+        if self._kept - self._essential > max(1.5 * self._stride, min(self._spare / state.nbytes, _MOST_SPARE)):
             self._thin()
         result: torch.Tensor = _Step.apply(state, settings, self, index)  # type: ignore[no-untyped-call]
         if self.stepper.packing.features.automatic_substeps:

@@ -219,6 +219,7 @@ class Domain(Spec):
     upper: Vector
     cell_size: PositiveFloat
     walls: Annotated[dict[str, Wall], BeforeValidator(_walls)] = Field({}, description="one kind, or one for each face")
+    sleep: bool | None = Field(None, description="whether solids at rest may; by default, wide beds of sand or snow")
 
     @model_validator(mode="after")
     def _has_room(self) -> "Domain":

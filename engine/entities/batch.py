@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -78,6 +79,17 @@ class Batch:
             self._has_user_settings = self._judges_settings = True
         if lasting and self.tape:
             self._lasting.note(self._settings, columns, value, chosen, what)
+
+    def wake(self, envs: Envs) -> None:
+        """For a change that sleeping material must feel in the next step."""
+        if self.features.sleep:
+            self.write_state(self._rest, 0.0, envs, "envs", particles=True)
+
+    @cached_property
+    @outlasting_inference
+    def _rest(self) -> Columns:
+        places = torch.cat([self.particle_columns(body, "_rest").index for body in range(len(self.model.bodies))])
+        return Columns(places, (len(places),))
 
     @contextmanager
     def trusted(self) -> Iterator[None]:

@@ -78,6 +78,8 @@ class Placed(Member):
                 self._set_spin(spin, envs)
         if position is not None:
             self._batch.write_state(self._position, position, envs, "position")
+        if self._joint == Joint.MOUNT:  # other bodies keep their surroundings awake
+            self._batch.wake(envs)
 
     def set_velocity(self, linear: Values = None, angular: Values = None, envs: Envs = None) -> None:
         if self._joint != Joint.FREE:
@@ -92,6 +94,7 @@ class Placed(Member):
     def set_friction(self, mu: Values, envs: Envs = None) -> None:
         check_at_least_zero(mu, "mu")
         self._batch.write_settings(self._friction, mu, envs, "mu", lasting=True)
+        self._batch.wake(envs)
 
     def _push(self, link: str | None, envs: Envs, force: Values = None, torque: Values = None) -> None:
         batch, part = self._batch, self._mechanism.pushed_part(self.name, link)
@@ -179,6 +182,7 @@ class RigidBody(Placed):
         """
         check_above_zero(s, "s")
         self._batch.write_settings(self._scale, s, envs, "s", lasting=True)
+        self._batch.wake(envs)
         self._allow_for(s)
 
     def _allow_for(self, scales: Values) -> None:

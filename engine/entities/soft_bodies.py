@@ -168,6 +168,7 @@ class SoftBody(Member):
             self._check_stable(trial)
         for key, value in parameters.items():
             self._batch.write_settings(self._parameters[key], value, chosen, key, lasting=True)
+        self._batch.wake(chosen)
 
     def set_activation(self, a: Values, envs: Envs = None) -> None:
         """For muscle: shape (E, groups), or (E,) if there is one group. At 1 the fibres pull with `active_stress`."""
@@ -176,6 +177,8 @@ class SoftBody(Member):
         if self._activation.shape == (1,) and (a := as_tensor(a, "a")).dim() == 1:
             a = a[:, None]
         self._batch.write_settings(self._activation, a, envs, "a", affects_stress=True)
+        if self._body.sleeps:
+            self._batch.wake(envs)
 
     @cached_property
     def _look(self) -> Look:

@@ -64,7 +64,7 @@ _PARTICLES = {
     "active": ("active", 1),
 }
 # Only in scenes whose materials need them.
-OPTIONAL_FIELDS = ("_spring", "_residual", "_looseness", "_flowing", "_pushed", "_drawn")
+OPTIONAL_FIELDS = ("_spring", "_residual", "_looseness", "_flowing", "_rest", "_pushed", "_drawn")
 
 
 class Array(Protocol):

@@ -13,7 +13,7 @@ from pliant.engine.description.entities import left_to_preset
 from pliant.engine.description.scene import SceneDescription
 from pliant.engine.states.state import State
 
-_MAY_DIFFER = ("duration", "script", "randomize", "camera", "sensors")  # and colours
+_MAY_DIFFER = ("duration", "script", "randomize", "camera", "sensors")  # and colours, and the domain's `sleep`
 
 
 def checked_state(state: object) -> State:
@@ -59,6 +59,8 @@ def without_other_sensors(state: State, scene: SceneDescription, kept: Collectio
 def _physics(scene: dict[str, Any]) -> dict[str, Any]:
     entities = {name: {**entity, "color": None} for name, entity in scene["entities"].items()}
     rest = {key: value for key, value in scene.items() if key not in _MAY_DIFFER}
+    if rest.get("domain"):
+        rest["domain"] = {**rest["domain"], "sleep": None}
     return {"the list of entities": list(entities), **rest, "entities": entities}
 
 

@@ -70,7 +70,7 @@ class Saver:
     def _check_arrays(self, state: State, other_laws: list[str]) -> None:
         """`other_laws` names the bodies whose preset has changed its law, and so may have lost parameters or fields."""
         named, outdated = self._state | self._settings, tuple(f"material/{name}/" for name in other_laws)
-        optional = tuple(f"/{field}" for field in OPTIONAL_FIELDS if other_laws)
+        optional = tuple(f"/{field}" for field in OPTIONAL_FIELDS if other_laws or field == "_rest")
         for name, array in state.arrays.items():
             if name not in named and not name.startswith(outdated) and not name.endswith(optional):
                 raise InputError(

@@ -19,7 +19,7 @@ from pliant.solvers.cloth.memory import Piece
 from pliant.solvers.coupling.shapes import PlacedShape
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
-from pliant.solvers.model.phases import ParticlePhase, Phase, Solve, Stage, only_if
+from pliant.solvers.model.phases import Alertness, ParticlePhase, Phase, Solve, Stage, only_if
 from pliant.solvers.model.records import Failure, Surface
 
 
@@ -30,7 +30,7 @@ def search(features: Features) -> Stage:
         features.cloth,
         *contacts.forget(),
         Solve(search=[*tree.phases(), *on_shapes, proximity.search(), *edge_pairs.search()], relation=()),
-        *only_if(features.soft, ParticlePhase(particles.find_contacts, differentiable=False)),
+        *only_if(features.soft, ParticlePhase(particles.find_contacts, differentiable=False, needs=Alertness.AWAKE)),
         *contacts.index_by_vertex(),
         Phase(contact_points.describe, contacts.count, waits=False),
     )

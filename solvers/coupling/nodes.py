@@ -61,10 +61,11 @@ def resolve(
                 following = (IDENTITY * grip + np.outer(normal, normal) * (1 - grip)) * where(glued, 1.0, share)
                 gained = following @ shape.kick(point) if links_moved else zeros(3)
                 followed.add(gained)
+                lost = -mass * SoftBody(env, body).substeps_taken(slot)
                 if links_moved or not features.movable:
-                    shape.tell_pads(point, -mass * (difference + gained), env.world.cell_size, particle)
+                    shape.tell_pads(point, lost * (difference + gained), env.world.cell_size, particle)
                 if features.links and not links_moved:
-                    shape.tell_link(point, -mass * difference, mass * following)
+                    shape.tell_link(point, lost * difference, mass * following)
             if features.liquids and (links_moved or not features.movable):
                 inside = clamp(1 - height * (1 / (_WETTED * env.world.cell_size)), 0.0, 1.0) * (1 - share)
                 excess = maximum(approach + shape.kick(point) @ normal, 0.0)

@@ -75,20 +75,21 @@ class Springs:
 
     def push(self) -> Array:
         """For P2G: what the springs add to the particle's velocity in this substep. Links are told."""
-        env, mass = self._env, self._body.mass
+        env, body = self._env, self._body
         if not env.features.solids:
             return zeros(3)
 
         def tell(shape: PlacedShape, x: Array, change: Array, inertia: Array) -> Array:
             if env.features.links:
-                shape.tell_link(x, change * -mass, inertia * mass)
+                shape.tell_link(x, self._impulse(change), inertia * body.mass)
             with when(self._follows == 0):
                 self._tell_pads(shape, x, change)
             return change
 
         with when((self._count == 0) & (self._was_pressed != 0)):
-            self._body.after(self._slot)._spring[()] = 0.0
-        return _sum_over_walls(env, self._body, self._slot, self._count, tell, keep=self._follows == 0, moves=True)
+            body.after(self._slot)._spring[()] = 0.0
+        keep = (self._follows == 0) & body.moves(self._slot)
+        return _sum_over_walls(env, body, self._slot, self._count, tell, keep, moves=True)
 
     def follow(self) -> Array:
         """For G2P, before x and v are written: what the particle's velocity gains, as links have changed theirs."""
@@ -104,7 +105,11 @@ class Springs:
         return _sum_over_walls(self._env, self._body, self._slot, count, gain, keep=True, moves=False)
 
     def _tell_pads(self, shape: PlacedShape, x: Array, change: Array) -> None:
-        shape.tell_pads(x, change * -self._body.mass, 2 * self._body.radius, x)
+        shape.tell_pads(x, self._impulse(change), 2 * self._body.radius, x)
+
+    def _impulse(self, change: Array) -> Array:
+        """On the shape [N·s], as the particle's velocity changes."""
+        return change * (-self._body.mass * self._body.substeps_taken(self._slot))
 
 
 def _sum_over_walls(

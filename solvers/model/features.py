@@ -49,6 +49,7 @@ class Features:
     laws: tuple[Law, ...]
     several_fields: bool
     sparse: bool
+    sleep: bool
     emitters: bool
     muscles: bool
     variants: bool
@@ -95,6 +96,7 @@ class Features:
             laws=tuple(model.laws),
             several_fields=any(body.field for body in model.bodies),
             sparse=nodes > max(_SPARSE_FROM[0], _SPARSE_FROM[1] * model.likely_particles),
+            sleep=any(body.sleeps for body in model.bodies),
             emitters=bool(model.emitters),
             muscles=bool(model.muscles),
             variants=bool(model.variants),

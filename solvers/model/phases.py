@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Literal
 
 from pliant._trace import Scalar
@@ -55,6 +55,15 @@ class Access(Enum):
     NONE = 0
     P2G = 1
     G2P = 2
+    CHUNK = 3  # they do not, but are told their chunk
+
+
+class Alertness(IntEnum):
+    """Of a column of cells, or of a chunk's most alert particle: see `mpm.sleep`."""
+
+    ASLEEP = 0
+    BORDER = 1
+    AWAKE = 2
 
 
 @dataclass(frozen=True)
@@ -62,14 +71,16 @@ class ParticlePhase:
     """Work on each active particle.
 
     Attributes:
-        run: Takes the `Env`, the `SoftBody` and a slot; and with an `access`, the `Window` or None.
+        run: Takes the `Env`, the `SoftBody` and a slot; and with an `access`, the `Window` or None, or the `Chunk`.
         search: Comes first, and passes no gradient. In place of the window it takes a loop over the shapes nearby.
+        needs: After a step's first substep, chunks that are less alert may be left out.
     """
 
     run: Callable[..., None]
     access: Access = Access.NONE
     search: Callable[..., None] | None = None
     differentiable: bool = True
+    needs: Alertness = Alertness.ASLEEP
 
 
 @dataclass(frozen=True)

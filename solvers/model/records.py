@@ -242,6 +242,7 @@ class Body:
     first_variant: int = 0
     variants: int = 0  # with any, kernels read `volume` and `radius` from the one that the environment has
     variant: float = setting(0.0)
+    sleeps: bool = False  # whether it may: see `mpm.sleep`
 
 
 @dataclass

@@ -37,6 +37,7 @@ COUNTS = (
     "dirty_capacity",
     "blocks",  # of a sparse grid, for each field that has its own pages
     "pages",
+    "columns",  # of blocks, in which material sleeps or is awake
     "cell_capacity",  # of a liquid's cells
     "body_bits",  # that it takes to name a body
     "shape_bits",
@@ -240,6 +241,10 @@ _NOTES: dict[str, Shape] = {
 }
 # Only a sparse grid has these. See `grid.pages`.
 _SPARSE_NOTES: dict[str, Shape] = {"pages_used": (), "block_of_page": ("pages",), "page_of_block": ("blocks",)}
+# Only scenes whose material may sleep have these. See `mpm.sleep`.
+_SLEEP_STATE: dict[str, Shape] = {"skipping": ()}  # within a step: whether the first substep is over
+_SLEEP_PLAN: dict[str, Shape] = {"alertness": ("chunks",)}
+_SLEEP_NOTES: dict[str, Shape] = {"stirred": ("columns",), "alertness": ("columns",)}
 
 
 @dataclass(frozen=True)
@@ -278,6 +283,8 @@ def layouts(features: Features) -> Layouts:
     scratch = scratch | (_TOUCH_SCRATCH if features.touch else {}) | (_INERTIAL_SCRATCH if features.inertial else {})
     scratch |= _MOBILITY_SCRATCH if features.liquids or features.cloth else {}
     scratch, plan = (scratch | _CLOTH_SCRATCH, plan | _CLOTH_PLAN) if features.cloth else (scratch, plan)
+    if features.sleep:
+        state, plan, notes = state | _SLEEP_STATE, plan | _SLEEP_PLAN, notes | _SLEEP_NOTES
     named = {"state": state, "settings": settings, "scratch": scratch, "plan": plan, "notes": notes}
     rows = [layout(name, shapes) for name, shapes in named.items()]
     sizes = [*COUNTS, *(name for row in (*rows, layout("fast", scratch)) for name in row.size_names)]
@@ -291,13 +298,15 @@ def particle_fields(features: Features, law: Law | None = None) -> dict[str, Any
 
     Transfers need x [m], v [m/s] and APIC's affine velocity C [1/s]. Emitters and sinks need to know which are active.
     See `coupling.springs` for `_spring`, `mpm.flip` for `_residual`, `particles.grains` for `_looseness` and
-    `_flowing`, and `cloth.particles` for `_pushed` and `_drawn`. A law's own fields have no underscore.
+    `_flowing`, `mpm.sleep` for `_rest` and `_asleep`, and `cloth.particles` for `_pushed` and `_drawn`. A law's own
+    fields have no underscore.
     """
     fields: dict[str, Any] = {"x": np.zeros(3), "v": np.zeros(3), "C": np.zeros((3, 3))}
     fields |= {"active": 1.0} if features.particles_come_and_go else {}
     fields |= {"_spring": np.zeros(4)} if features.solids else {}
     fields |= {"_residual": np.zeros(3)} if features.flip else {}
     fields |= {"_looseness": 0.0} if features.grains else {}
+    fields |= {"_rest": np.zeros(4), "_asleep": 0.0} if features.sleep else {}
     fields |= {"_pushed": np.zeros(3), "_drawn": np.zeros(3)} if features.cloth else {}
     if law:  # after what all carry, whose places are then the same for every law
         fields |= law.kind.particle_fields() | ({"_flowing": 0.0} if law.kind.granular else {})

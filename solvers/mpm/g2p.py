@@ -14,7 +14,7 @@ from pliant.solvers.grid.encoding import Encoding
 from pliant.solvers.grid.stencil import Stencil, Steps
 from pliant.solvers.liquid.transfer import kept_squeeze
 from pliant.solvers.model.environment import Env
-from pliant.solvers.mpm import flip, validity
+from pliant.solvers.mpm import flip, sleep, validity
 from pliant.solvers.mpm.g2p_window import G2PWindow
 from pliant.solvers.particles.soft_body import SoftBody
 
@@ -23,6 +23,11 @@ _Read = Callable[[Steps], Array]  # a node's results, as they are stored
 
 def g2p(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) -> None:
     """v ← Σ wᵢ vᵢ,    C ← 4 / Δx² Σ wᵢ vᵢ (xᵢ − x)ᵀ,    x ← x + h v."""
+    with when(body.moves(slot)):
+        _gather(env, body, slot, window)
+
+
+def _gather(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) -> None:
     grid, world, count = env.grid, env.world, env.grid.encoding.meaningful
     before = body.before(slot)  # read at once, or a GPU would wait for memory again after each branch and store
     x, given, springs = before.x[()], before.v[()] + flip.residual(env, body, slot), Springs(env, body, slot)
@@ -61,6 +66,7 @@ def g2p(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) -> Non
         moved = moved + cloth.meet(env, body, slot, moved - x)
     closest = contact.CLOSEST * contact.core(env, body)[0]
     followed = springs.follow()
+    v = sleep.damped(env, body, slot, v)
     flip.gather(env, body, slot, given, sums[0, grid.encoding.first_flip_result :])
     particle.x[()] = clamp(moved, world.lower + closest, world.upper - closest)
     particle.v[()] = v + followed

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pliant._trace import Array, Scalar, Variable, independent, loop, when
 from pliant._trace.maths import array, minimum, to_int, where
 from pliant.solvers.model.environment import Env
+from pliant.solvers.model.phases import Alertness
 from pliant.solvers.model.records import CHUNK, TILE
 from pliant.solvers.model.tables import particle_layout
 from pliant.solvers.particles.soft_body import SoftBody
@@ -16,7 +17,8 @@ class Chunk:
         place = Variable(index)
         for first_idle, idle in _idle_chunks(env):
             place.add(where(place.get() >= first_idle, idle, 0))
-        body, self._start = env.constants.array("chunks", 2)[place.get()]
+        self.place = place.get()  # among all chunks
+        body, self._start = env.constants.array("chunks", 2)[self.place]
         self._env, self.index, self.body = env, index, SoftBody(env, body)
         self.size = minimum(self.body.used() - self._start, CHUNK)
 
@@ -27,6 +29,12 @@ class Chunk:
         for _, idle in _idle_chunks(env):
             total.add(-idle)
         return total.get()
+
+    def is_as_alert_as(self, least: Alertness) -> Scalar:
+        env = self._env
+        if not (env.features.sleep and least):
+            return True
+        return (env.before.skipping[()] == 0) | (env.plan.alertness[self.place] >= int(least))
 
     def slot(self, item: Scalar) -> Scalar:
         return self._slots([item])[0]

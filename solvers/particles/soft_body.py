@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant._trace import Array, Scalar
+from pliant._trace import Array, Scalar, when
 from pliant._trace.maths import IDENTITY, array, clamp, determinant, maximum, some, to_int, where, zeros
 from pliant.materials import Deformation, Liquid, Material
 from pliant.materials.material import Law
@@ -45,6 +45,19 @@ class SoftBody:
     def is_active(self, slot: Scalar) -> Scalar:
         return self.before(slot).active[()] > 0 if self._env.features.particles_come_and_go else True
 
+    def moves(self, slot: Scalar) -> Scalar:
+        """Whether a particle takes this substep. One that is asleep takes only a step's first."""
+        return self.substeps_taken(slot) > 0 if self._env.features.sleep else True
+
+    def substeps_taken(self, slot: Scalar) -> Scalar:
+        """How many this substep stands for, in the impulse that a particle gives to a link over the step."""
+        env = self._env
+        if not env.features.sleep:
+            return 1
+        return where(
+            self.before(slot)._asleep[()] == 0, 1, where(env.before.skipping[()] == 0, env.plan.substeps[()], 0)
+        )
+
     def has(self, trait: Callable[[type[Material]], bool]) -> Scalar:
         """Whether this body's law has a trait. Where the scene's laws agree, that is known as the kernel is traced."""
         having = [trait(law.kind) for law in self._env.features.laws]
@@ -79,7 +92,7 @@ class SoftBody:
     def respond(self, slot: Scalar, keep: bool) -> tuple[Array, Scalar, Scalar]:
         """The F-update and the law, in one pass: Kirchhoff stress [Pa], the volume ratio, and any `grains.looseness`.
 
-        With `keep`, the law's fields are written, and the volume ratio is the trial one.
+        With `keep`, the law's fields are written if the particle `moves`, and the volume ratio is the trial one.
         """
 
         def find(law: Law, material: Material) -> Array:
@@ -95,10 +108,13 @@ class SoftBody:
             response = material.respond(trial, before.C[()], history)
             fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | response.carried
             looseness = grains.looseness(response.F, response.history) if material.granular else 0.0
-            if material.granular and keep:
-                after._flowing[()] = grains.flowing(before, self.elapsed, response.F - trial.F)
-            for name in material.particle_fields() if keep else ():
-                getattr(after, name)[()] = fields[name]
+            kept = {name: fields[name] for name in material.particle_fields()}
+            kept |= (
+                {"_flowing": grains.flowing(before, self.elapsed, response.F - trial.F)} if material.granular else {}
+            )
+            with when(self.moves(slot)):
+                for name, value in kept.items() if keep else ():
+                    getattr(after, name)[()] = value
             return array([*response.stress.flat, trial.J if keep else determinant(response.F), looseness])
 
         result = self._by_law(find, zeros(11))

@@ -56,10 +56,11 @@ class ChunkWorker:
 
         def work(slot: Scalar, window: Window | None) -> None:
             body = SoftBody(env, chunk.body.index) if step.reverse else chunk.body  # to credit its parameters
-            phase.run(env, body, slot, *(() if phase.access is Access.NONE else (window,)))
+            phase.run(env, body, slot, *{Access.NONE: (), Access.CHUNK: (chunk,)}.get(phase.access, (window,)))
 
-        with when(chunk.size > 0):
-            if self._schedule.on_gpu and phase.access is not Access.NONE:
+        # An adjoint's chunks are not the sorted ones that the plan describes.
+        with when((chunk.size > 0) & (self._schedule.adjoint or chunk.is_as_alert_as(phase.needs))):
+            if self._schedule.on_gpu and phase.access in (Access.P2G, Access.G2P):
                 read_by_g2p = ["x", "v", "_residual"] if env.features.flip else ["x"]
                 chunk.prefetch(self._team, read_by_g2p if phase.access is Access.G2P else None)
             if phase.access is Access.P2G and not step.reverse:

@@ -11,9 +11,9 @@ from pliant.solvers.grid import pages
 from pliant.solvers.liquid import stage as liquid
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
-from pliant.solvers.model.phases import Access, ParticlePhase, Phase, Stage, dirty_count, only_if
+from pliant.solvers.model.phases import Access, Alertness, ParticlePhase, Phase, Stage, dirty_count, only_if
 from pliant.solvers.model.tables import LINK_SUMS
-from pliant.solvers.mpm import cfl, grid_update
+from pliant.solvers.mpm import cfl, grid_update, sleep
 from pliant.solvers.mpm.g2p import g2p
 from pliant.solvers.mpm.p2g import p2g
 from pliant.solvers.particles import emitters
@@ -25,8 +25,8 @@ from pliant.solvers.rigid.rows import lengths, loops
 from pliant.solvers.sensors import inertial, patches, touch
 
 BEGIN = Phase(cfl.begin, differentiable=False)
-P2G = ParticlePhase(p2g, Access.P2G, search=particles.find_contacts)
-G2P = ParticlePhase(g2p, Access.G2P)
+P2G = ParticlePhase(p2g, Access.P2G, search=particles.find_contacts, needs=Alertness.BORDER)
+G2P = ParticlePhase(g2p, Access.G2P, needs=Alertness.AWAKE)
 
 
 def opening(features: Features) -> Stage:
@@ -56,6 +56,7 @@ def opening(features: Features) -> Stage:
             Phase(cfl.allow_for_vertex, "vertices", differentiable=False),
             *only_if(features.dofs, Phase(cfl.allow_for_shape_on_cloth, "shapes", differentiable=False, waits=False)),
         ),
+        *sleep.phases(features),
     ]
 
 
@@ -77,7 +78,7 @@ def substep(features: Features) -> Stage:
         *only_if(nozzles, Phase(emitters.choose_slots, "emitters", differentiable=False, waits=False)),
         *only_if(links, Phase(lambda env, item: env.grid.link_sums.clear(item), _link_sum_count, waits=False)),
         *placing,
-        *only_if(features.sparse, ParticlePhase(pages.reserve, differentiable=False)),
+        *only_if(features.sparse, ParticlePhase(pages.reserve, differentiable=False, needs=P2G.needs)),
         P2G,
         *cloth.search(features),
         *only_if(features.liquids, *liquid.assemble()),
@@ -148,10 +149,14 @@ def _clear_reaction(env: Env, link: Scalar) -> None:
 
 def _note_substep(env: Env, _: Scalar) -> None:
     env.after.last_substep[()] = env.substep()
+    if env.features.sleep:
+        env.after.skipping[()] = 1.0
 
 
 def _count_step(env: Env, _: Scalar) -> None:
     env.after.steps[()] = env.before.steps[()] + 1
+    if env.features.sleep:
+        env.after.skipping[()] = 0.0
 
 
 def _store_stress(env: Env, body: SoftBody, slot: Scalar) -> None:

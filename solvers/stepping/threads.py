@@ -119,7 +119,7 @@ class Threads:
                 self.run_in_team(env, team, steps)
 
     def _spread(self, gate: Gate, step: Pass) -> None:
-        n_envs, count, phase = self.arguments["n_envs"], self.schedule.teams, step.phase
+        n_envs, count, phase, sleeps = self.arguments["n_envs"], self.schedule.teams, step.phase, self.features.sleep
         for team in self._teams():
             parts = (count + n_envs - 1) // n_envs
             for job in _team_share(n_envs * parts, team, team.index, count):
@@ -128,7 +128,8 @@ class Threads:
                 env = self.binding.env(index, index, team.lane)
                 with when(gate(env)):
                     if isinstance(phase, ParticlePhase):
-                        for chunk in _team_share(Chunk.count(env), team, part, parts):
+                        chunks = Chunk.count(env)  # those that are awake lie together, so they are dealt in turns
+                        for chunk in loop(part, chunks, parts) if sleeps else _team_share(chunks, team, part, parts):
                             self._worker.run(env, step, phase, chunk)
                     elif isinstance(phase, Phase):
                         for item in _lane_share(count_of(phase.items, env), team, part, parts):

@@ -6,13 +6,14 @@ checksum, and one that is damaged counts as missing.
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import taichi as ti
 
+from pliant._errors import InputError
+from pliant._files import atomic_write
 from pliant._trace import access
 from pliant._trace.memory import Memory
 from pliant._trace.statements import Block
@@ -50,13 +51,12 @@ class CachedPtx:
         """A folder that is full or read-only only costs time, as with Taichi's own cache."""
         if self._folder is None:
             return
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as own:
-                Path(own, self._name).write_bytes(ptx + _checksum(ptx))
-                Path(own, self._name).replace(self._folder / self._name)
+            with atomic_write(self._folder / self._name) as draft:
+                draft.write_bytes(ptx + _checksum(ptx))
             used = 0
-            for path in sorted(self._folder.glob("*.ptx"), key=lambda path: -path.stat().st_mtime_ns):
+            for path in sorted(self._folder.glob("[!.]*.ptx"), key=lambda path: -path.stat().st_mtime_ns):
                 if (used := used + path.stat().st_size) > self._room:
                     path.unlink()
 
