@@ -1,4 +1,4 @@
-"""How the cost of a step grows: with particles, environments, bodies, the domain and an emitter's capacity.
+"""How the cost of a step grows: with particles, environments, bodies, the domain, an emitter's capacity and sleep.
 
 `sweep` times both schedules on scenes of the size that RL uses, to show that the automatic choice is the quicker.
 """
@@ -17,6 +17,7 @@ from pliant.solvers.runtime.device import runtime
 CELL = 0.01
 WARMUP, STEPS, DT = 5, 10, 2e-3
 DOUGH = {"type": "von_mises", "youngs_modulus": 1e5, "yield_stress": 2e3}
+_BED_ENDS = (2.0, -0.05, 0.18, 0.95), (3.0, 0.05, 0.23, 1.05)
 
 
 def scene(particles: int, domain_scale: int = 1, capacity: int = 0) -> pliant.Scene:
@@ -67,6 +68,32 @@ def boxes(kind: str, count: int) -> dict[str, Any]:
     return {"bodies": count, "step_ms": round(seconds * 1e3 / STEPS, 3), "mem_MiB": round(memory, 3)}
 
 
+def bed(width: float, sleep: bool) -> dict[str, Any]:
+    """Times a ball that rolls on a bed of sand 10 m long, once the bed has settled."""
+    size, ball = [10, width, 0.12], {"type": "sphere", "radius": 0.1}
+    entities = {
+        "ground": {"type": "rigid", "shape": {"type": "plane"}, "fixed": True, "friction": 1.0},
+        "sand": {
+            "type": "soft",
+            "shape": {"type": "box", "size": size},
+            "position": [5, 0, 0.06],
+            "material": "dry_sand",
+        },
+        "ball": {"type": "rigid", "shape": ball, "position": [1, 0, 0.22], "velocity": [3, 0, 0]},
+    }
+    domain = {"lower": [0, -width / 2, -0.03], "upper": [10, width / 2, 0.4], "cell_size": 0.03, "sleep": sleep}
+    sim = pliant.Scene.from_dict({"dt": 0.01, "substeps": 10, "domain": domain, "entities": entities}).build()
+    sim.step(70)
+    settled = sim.save()
+    seconds = time_steps(lambda: sim.restore(settled), lambda _: sim.step(), 2, STEPS)
+    sim.check()
+    borne = float(-sim["ground"].contact_force()[0, 2] / (9.81 * sim["sand"].masses.sum()))
+    place = sim["ball"].position[0].tolist()
+    require_within("the ball's place, and the share of the bed that the ground bears", [*place, borne], *_BED_ENDS)
+    facts = {"particles": sim["sand"].n_particles, "sleep": sleep, "ball_x": round(place[0], 4)}
+    return facts | {"step_ms": round(seconds * 1e3 / STEPS, 3), "mem_MiB": round(sim.info()["memory_bytes"] / 2**20)}
+
+
 def compared(name: str, before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     ratios = {what: round(after[key] / before[key], 2) for what, key in (("time", "step_ms"), ("memory", "mem_MiB"))}
     return {"growth": name, **ratios, "before": before, "after": after}
@@ -84,6 +111,8 @@ def growth() -> Iterator[dict[str, Any]]:
         yield compared(name, *(timed(*case) for case in pair))
     for kind, count in ("rigid", 8), ("soft", 3):
         yield compared(f"10 times the {kind} bodies", boxes(kind, count), boxes(kind, 10 * count))
+    width = 10 if runtime().on_gpu else 0.3
+    yield compared("a bed that may sleep", bed(width, sleep=False), bed(width, sleep=True))
 
 
 def sweep() -> Iterator[dict[str, Any]]:

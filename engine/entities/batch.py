@@ -88,7 +88,7 @@ class Batch:
     @cached_property
     @outlasting_inference
     def _rest(self) -> Columns:
-        places = torch.cat([self.particle_columns(body, "_rest").index for body in range(len(self.model.bodies))])
+        places = torch.cat([self._particle_places(body, "_rest") for body in range(len(self.model.bodies))])
         return Columns(places, (len(places),))
 
     @contextmanager
@@ -165,11 +165,15 @@ class Batch:
 
     @outlasting_inference
     def particle_columns(self, body: int, field: str) -> Columns:
+        shape = self.model.bodies[body].capacity, *self.packing.particles[body].shapes[field]
+        return Columns(self._particle_places(body, field), shape)
+
+    def _particle_places(self, body: int, field: str) -> torch.Tensor:
         record, particle, device = self.model.bodies[body], self.packing.particles[body], self.state.device
         slots = torch.arange(record.first, record.first + record.capacity, device=device)
         first = record.tile_origin + slots // TILE * record.tile_size + slots % TILE
         channels = torch.arange(np.size(particle.indices(field)), device=device) + int(particle.indices(field).flat[0])
-        return Columns((first[:, None] + channels * TILE).flatten(), (record.capacity, *particle.shapes[field]))
+        return (first[:, None] + channels * TILE).flatten()
 
     def detached(self, value: Values, what: str) -> Written:
         plain = self._value(value, what)

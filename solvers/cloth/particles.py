@@ -16,7 +16,7 @@ _CLOSEST = 0.2  # of a particle's radius: its centre is never let nearer to the 
 
 
 def find_contacts(env: Env, body: SoftBody, slot: Scalar) -> None:
-    work, particle, finder, count = env.cloth.work, body.before(slot), Finder(env, slot), Variable(0)
+    work, particle, finder, count = env.cloth.work, body.before(slot), Finder(env, env.number_of(slot)), Variable(0)
 
     def add(places: list[Scalar]) -> None:
         with when(count.get() < PARTICLE_CONTACTS):

@@ -73,7 +73,7 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
                 return claimed.set(claimed.get() | 1 << index % 32)
             lead = where(surface == Surface.STICKY, approach, minimum(_CLOSING * approach, skin + approach))
             depth = (_claimed_height(env, radius, distance - lead) - distance) / dx
-            key = _key(env, 0.5 - gap / (4 * dx), slot, body.index, index, probe)
+            key = _key(env, 0.5 - gap / (4 * dx), env.number_of(slot), body.index, index, probe)
             claim(key, main_axis(normal), normal, depth)
             best, best_index = nearest.get()
             closer = (distance < best) | ((distance == best) & (index < best_index))
@@ -103,7 +103,7 @@ def find_contacts(env: Env, body: SoftBody, slot: Scalar, shapes: Callable[[Env]
     if Surface.PIN in features.surfaces:
         pin = env.of_particle("pin_of", body.index, slot)
         with when(pin >= 0):
-            claim(_key(env, 1.0, slot, body.index, pin, 0), 2, zeros(3), 1.0)
+            claim(_key(env, 1.0, env.number_of(slot), body.index, pin, 0), 2, zeros(3), 1.0)
     if features.solids:
         touches.note(env, slot)
     if features.obstacles or features.grains_stick:
@@ -177,7 +177,7 @@ def _nodes_across_wall(env: Env, position: Array, shape: PlacedShape, distance: 
 
 
 def _widths(env: Env) -> list[Scalar]:
-    """The bits of a key that name the slot, the body, the shape and the probe."""
+    """The bits of a key that name the particle, the body, the shape and the probe."""
     return [_SLOT_BITS, env.count("body_bits"), env.count("shape_bits"), 3 * (Form.MESH in env.features.forms)]
 
 
@@ -193,4 +193,5 @@ def _key(env: Env, closeness: Scalar, *names: Scalar) -> Scalar:
 def read_key(env: Env, key: Scalar) -> list[Scalar]:
     """The particle's slot and body, the shape, and the probe that saw it."""
     widths = _widths(env)
-    return [to_int(key >> sum(widths[k + 1 :])) & ((1 << width) - 1) for k, width in enumerate(widths)]
+    number, *rest = (to_int(key >> sum(widths[k + 1 :])) & ((1 << width) - 1) for k, width in enumerate(widths))
+    return [env.slot_of(number), *rest]

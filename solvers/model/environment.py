@@ -97,8 +97,8 @@ class Env:
     Attributes:
         before, after: The state as the stage began, and as it ends. Going forward they are the same memory, so read
             an entry of `before` only until it is written. Within a stage, write everything else once.
-        order: Maps a place in a body to a particle's slot, if the schedule sorts them. It need not be read
-            until `is_sorted`.
+        order: If the schedule sorts particles: each slot's number, and each number's slot. They are the same unless
+            `is_sorted`.
         grid: A `grid.Grid`, in scenes with soft material.
         cells: A `liquid.cells.Cells`, in scenes with liquid.
         cloth: A `cloth.memory.Cloth`, in scenes with cloth or cables.
@@ -114,7 +114,7 @@ class Env:
     scratch: Tables
     plan: Tables
     output: Memory
-    order: Memory | None
+    order: tuple[Memory, Memory] | None = None
     is_sorted: Scalar = False
     grid: Any = None
     cells: Any = None
@@ -152,9 +152,24 @@ class Env:
         record = self.body(body)
         return clamp(to_int(record.variant), 0, maximum(record.variants - 1, 0))
 
+    def number_of(self, slot: Scalar) -> Scalar:
+        """The slot that a particle has in the unsorted state. Whatever may change a result goes by that."""
+        return self._looked_up(0, slot)
+
+    def slot_of(self, number: Scalar) -> Scalar:
+        return self._looked_up(1, number)
+
+    def _looked_up(self, table: int, index: Scalar) -> Scalar:
+        if self.order is None:
+            return index
+        found = Variable(index)
+        with when(self.is_sorted):
+            found.set(self.order[table][index])
+        return found.get()
+
     def of_particle(self, array: str, body: Scalar, slot: Scalar) -> Scalar:
         """Its entry of "muscle_of" or "pin_of"."""
-        return self.constants.array(array)[self.variant(body) * self.count("particle_slots") + slot]
+        return self.constants.array(array)[self.variant(body) * self.count("particle_slots") + self.number_of(slot)]
 
     def friction(self, shape: Any) -> Scalar:
         """Of the record of a shape or a hull."""

@@ -50,14 +50,14 @@ class Packing:
             origin = end - body.first * particle.size
             self.model.bodies.append(replace(body, tile_size=TILE * particle.size, tile_origin=origin))
             end += padded(body.capacity) * particle.size
-        cloth, self._cloth_start = cloth_layouts(features), end
+        cloth, self.cloth_start = cloth_layouts(features), end
         self.state_size = end + cloth.state.start(None, counts)
         counts |= {"particles_start": self.particles_start, "state_size": self.state_size}
         counts |= {"cloth_values": cloth.values.start(None, counts), "cloth_notes": cloth.notes.start(None, counts)}
 
     def cloth_indices(self, array: str) -> np.ndarray:
         """Where each entry of one of `cloth_tables`' arrays lies in a row of the state."""
-        return self._cloth_start + cloth_layouts(self.features).state.indices(array, self.counts)
+        return self.cloth_start + cloth_layouts(self.features).state.indices(array, self.counts)
 
     def tiles(self, state: torch.Tensor, body: int, field: str) -> torch.Tensor:
         """A view of one field of a body's particles: shape (E, tiles, TILE, its numbers). The last tile has spares."""
@@ -85,7 +85,7 @@ class Packing:
             long[is_real].append(np.pad(array, (start - ends[is_real], 0)))
             ends[is_real] = start + array.size
         cloth = cloth_layouts(self.features)
-        sizes |= cloth.state.starts(sizes, self._cloth_start) | cloth.values.starts(sizes) | cloth.notes.starts(sizes)
+        sizes |= cloth.state.starts(sizes, self.cloth_start) | cloth.values.starts(sizes) | cloth.notes.starts(sizes)
         sizes |= cloth.integers.starts(sizes, sizes["start of cloth_integers"])
         sizes |= cloth.reals.starts(sizes, sizes["start of cloth_reals"])
         integers, reals = self._filled(placements[0], sizes, int), self._filled(placements[1], {}, float)

@@ -50,7 +50,7 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> Non
     ramp = np.hstack(columns)[:, : encoding.sums]
     rows = partial(_rows, encoding, stencil)
     if window is None:
-        for row in rows(ramp, unrolled=2):
+        for row in rows(ramp, unrolled=True):
             for steps, terms in row:
                 grid.add(nodes(steps), terms)
         return grid.list_stencil(nodes, across)
@@ -61,7 +61,7 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> Non
     inside = is_held & (across >> stencil_index(_MIDDLE) & 1 == 0)
     with when(~inside | (across != 0)):  # a window has no nodes beyond thin walls
         owed = Variable(where(inside, 0, whole)) if encoding.fixed_point else None
-        for row in rows(ramp, unrolled=0, skipped=where(inside, -1 - across, 0), owed=owed):
+        for row in rows(ramp, unrolled=False, skipped=where(inside, -1 - across, 0), owed=owed):
             grid.add_and_list((nodes(steps), terms) for steps, terms in row)
         if owed:
             grid.add(nodes(_MIDDLE), owed.get())
@@ -71,7 +71,7 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> Non
         turn = window.turn(stencil.base)
         owed = Variable(turn.of(array([*whole, whole[0]]))) if encoding.fixed_point else None
         turned = array([turn.of(numbers) for numbers in ramp])
-        for row in rows(turned, unrolled=2 if encoding.in_vectors else 1, skipped=across, owed=owed):
+        for row in rows(turned, unrolled=encoding.in_vectors, skipped=across, owed=owed):
             for steps, terms in row:
                 turn.add(steps, terms)
         if owed:
@@ -85,12 +85,12 @@ def _ramp(encoding: Encoding, stencil: Stencil, vector: Array, gradient: Array, 
 
 
 def _rows(
-    encoding: Encoding, stencil: Stencil, ramp: Array, unrolled: int, skipped: Scalar = 0, owed: Variable | None = None
+    encoding: Encoding, stencil: Stencil, ramp: Array, unrolled: bool, skipped: Scalar = 0, owed: Variable | None = None
 ) -> Iterator[_Row]:
     """The terms for each node of a stencil. The first few of each are taken from `owed`.
 
     Args:
-        unrolled: Along how many of y and x. Given more than a plane at once, a GPU's compiler runs out of registers.
+        unrolled: Given more than a row at once, a GPU's compiler runs out of registers.
         skipped: A bit for each node whose terms are to be zeros.
     """
 
@@ -103,8 +103,8 @@ def _rows(
             if owed:
                 owed.add(-array(terms[: len(owed.get())]))
 
-    for i in stencil.steps(unrolled > 1):
+    for i in stencil.steps(unrolled):
         along_x = ramp[0] + ramp[1] * i
-        for j in stencil.steps(unrolled > 0):
+        for j in stencil.steps(unrolled):
             with when(skipped >> stencil_index((i, j, 0)) & 7 != 7):
                 yield row(i, j, along_x + ramp[2] * j)

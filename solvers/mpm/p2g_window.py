@@ -79,19 +79,19 @@ class P2GWindow(Window):
         counts_first = self._encoding.fixed_point and not is_alone  # or all teams would queue at the list's counter
         for batch in self._batches(env, chunk):
             masses = [where(exists, values[self._index(place, MASS)], 0) for exists, place, _ in batch]
+            if counts_first:
+                self._team.sync()
             answers = [grid.add_mass(node, mass) for (*_, node), mass in zip(batch, masses, strict=True)]
             for (exists, place, node), mass in zip(batch, masses, strict=True):
                 self._add_the_rest(env, exists, place, where(mass != 0, node, -1))
+            new = [(node, is_new()) for (*_, node), is_new in zip(batch, answers, strict=True)]
             if not counts_first:
-                grid.dirty.append_those([(node, is_new()) for (*_, node), is_new in zip(batch, answers, strict=True)])
-                continue
-            for (exists, place, _), is_new in zip(batch, answers, strict=True):
-                with when(exists):
-                    values[self._index(place, MASS)] = -1
-                    with when(is_new()):
-                        values[self._index(place, MASS)] = values.update("add", count, 1)
+                grid.dirty.append_those(new)
+            for node, is_new in new if counts_first else ():
+                with when(is_new):
+                    values[self._index(to_int(values.update("add", count, 1)), MASS)] = node
         if counts_first:
-            self._list_counted(env, chunk)
+            self._list_counted(env)
 
     def _add_the_rest(self, env: Env, exists: Scalar, place: Scalar, node: Scalar) -> None:
         """All but the mass, unless `node` is -1. A warp's lanes take neighbouring channels, which travel together."""
@@ -113,14 +113,13 @@ class P2GWindow(Window):
                 with when((its_node >= 0) & (lane % width != MASS) & (lane % width < sums)):
                     add(its_place, its_node, lane % width)
 
-    def _list_counted(self, env: Env, chunk: Chunk) -> None:
-        """Each new node has its number among them where its mass was."""
-        count, start = self._places * self._channels, self._places * self._channels + 1
+    def _list_counted(self, env: Env) -> None:
+        """The new nodes lie in the places of the first masses, which had been read by then."""
+        values, count, start = self._values, self._places * self._channels, self._places * self._channels + 1
         self._team.sync()
+        listed = to_int(values[count])
         with when(self._team.lane == 0):
-            self._values[start] = env.grid.dirty.reserve(to_int(self._values[count]))
+            values[start] = env.grid.dirty.reserve(listed)
         self._team.sync()
-        for place, node in self._nodes(env, chunk):
-            rank = self._values[self._index(place, MASS)]
-            with when(rank >= 0):
-                env.grid.dirty.put(to_int(self._values[start] + rank), node)
+        for rank in self._team.each(listed):
+            env.grid.dirty.put(to_int(values[start]) + rank, to_int(values[self._index(rank, MASS)]))

@@ -5,8 +5,7 @@ echo, and a force that is out of balance gathers speed until it wakes. Times are
 
 - A particle is *quiet* once it has stayed near one place for a while. Its vibration is then damped, or a bed would ring
   for many seconds. The damping is too weak to hold back anything that starts to move.
-- It is *still* once it has then been slow for a while. Any other *stirs* its column of cells, as does any shape that has
-  a joint.
+- It is *still* once it has then been slow for a while. Any other *stirs* its column of cells, as does a jointed shape.
 - Columns are awake as far from a stirred one as a wave can go in a step. Those on the *border* of that still give their
   mass and stress to the grid. Other particles of their chunks do so too, but reach no node that anything awake reads.
 

@@ -69,7 +69,7 @@ class Window:
     def _batches(self, env: Env, chunk: Chunk) -> Iterator[list[tuple[Scalar, Scalar, Scalar]]]:
         """As `_nodes`, but a GPU's lane takes several, to wait for memory once. Each begins with whether it exists."""
         team, count = self._team, self._extent.prod()
-        offsets = range(0, min(_AT_ONCE, 4 * team.lanes) if team.lanes > 1 else 1, team.lanes)
+        offsets = range(0, _AT_ONCE if team.lanes > 1 else 1, team.lanes)
         for first in loop(0, count, len(offsets) * team.lanes):
             indices = [first + team.lane + offset for offset in offsets]
             yield [(index < count, *self._node(env, chunk, minimum(index, count - 1))) for index in indices]

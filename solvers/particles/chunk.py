@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from pliant._trace import Array, Scalar, Variable, independent, loop, when
-from pliant._trace.maths import array, minimum, to_int, where
+from pliant._trace import Scalar, Variable, independent, loop, when
+from pliant._trace.maths import minimum, to_int, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Alertness
 from pliant.solvers.model.records import CHUNK, TILE
@@ -37,19 +37,7 @@ class Chunk:
         return (env.before.skipping[()] == 0) | (env.plan.alertness[self.place] >= int(least))
 
     def slot(self, item: Scalar) -> Scalar:
-        return self._slots([item])[0]
-
-    def _slots(self, items: list[Scalar]) -> Array:
-        first = (self.body.first + self._start) // TILE * TILE  # which shows a CPU that its loads are in runs
-        places, order = array([first + item for item in items]), self._env.order
-        if order is None:
-            return places
-        if self._env.is_sorted is True:
-            return array([order[place] for place in places])
-        slots = Variable(places)
-        with when(self._env.is_sorted):
-            slots.set(array([order[place] for place in places]))
-        return slots.get()
+        return (self.body.first + self._start) // TILE * TILE + item  # which shows a CPU that its loads are in runs
 
     def active_slots(self, team: Team) -> Iterator[Scalar]:
         """A run-time loop that shares the particles out among the lanes."""
@@ -62,7 +50,7 @@ class Chunk:
         """The slots of `active_slots`, and idle ones. A GPU's loop is unrolled, so that it waits for memory once."""
         if team.lanes == 1:
             return map(self.slot, team.each(self.size))
-        return iter(self._slots([minimum(first + team.lane, self.size - 1) for first in range(0, CHUNK, team.lanes)]))
+        return (self.slot(minimum(first + team.lane, self.size - 1)) for first in range(0, CHUNK, team.lanes))
 
     def prefetch(self, team: Team, fields: Iterable[str] | None = None) -> None:
         """Starts some fields of its particles, or all, on their way to a GPU's cache."""

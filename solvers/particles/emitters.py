@@ -34,8 +34,9 @@ def choose_slots(env: Env, index: Scalar) -> None:
     for _ in repeat(used):
         stop_if(count.get() >= minimum(wanted, fresh + freed))
         cursor.set((cursor.get() + 1) % used)
-        with when(before.tiles(record)(record.first + cursor.get()).active[()] == 0):
-            plan.born[index, count.get()] = record.first + cursor.get()
+        slot = env.slot_of(record.first + cursor.get())
+        with when(before.tiles(record)(slot).active[()] == 0):
+            plan.born[index, count.get()] = slot
             count.add(1)
     plan.born_count[index], plan.next_cursor[index] = count.get(), cursor.get()
 

@@ -68,9 +68,12 @@ class Binding:
             scratch if fast is None else Tables(self._program.fast_layout, fast, sizes, otherwise=scratch),
             Tables(laid_out.plan, plan, sizes),
             self._row("output", index, sizes["particle_slots"] * 9),
-            order=self._row("order", index, sizes["particle_slots"]) if schedule.sorted else None,
-            is_sorted=self._arguments["is_sorted"] != 0 if schedule.sorted and schedule.on_gpu else schedule.sorted,
         )
+        if schedule.sorted:
+            numbers, slots = (
+                self._row(n, index, sizes["particle_slots"]) for n in ("number_of_slot", "slot_of_number")
+            )
+            env.order, env.is_sorted = (numbers, slots), self._arguments["is_sorted"] != 0
         if features.touch and schedule.concurrent and not schedule.adjoint:
             env.touch_sums = self._row("touch_sums", index, 3 * sizes["taxels"]).but(atomic=True)
         if features.soft:

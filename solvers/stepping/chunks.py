@@ -45,6 +45,7 @@ class ChunkWorker:
         self._near = neighbourhood.Neighbourhood(team, own if own_size else fast)
         self.counter = self._near.spare if schedule.on_gpu and not schedule.chunked else None
         values = fast.at(0 if schedule.adjoint else _NEIGHBOURHOOD_SIZE)
+        self._prefetches = schedule.on_gpu and not schedule.sorted  # with many chunks it gains nothing
         self._window_parts = encoding, schedule.window_bytes, team, values
 
     def run(self, env: Env, step: Pass, phase: ParticlePhase, index: Scalar) -> None:
@@ -60,7 +61,7 @@ class ChunkWorker:
 
         # An adjoint's chunks are not the sorted ones that the plan describes.
         with when((chunk.size > 0) & (self._schedule.adjoint or chunk.is_as_alert_as(phase.needs))):
-            if self._schedule.on_gpu and phase.access in (Access.P2G, Access.G2P):
+            if self._prefetches and phase.access in (Access.P2G, Access.G2P):
                 read_by_g2p = ["x", "v", "_residual"] if env.features.flip else ["x"]
                 chunk.prefetch(self._team, read_by_g2p if phase.access is Access.G2P else None)
             if phase.access is Access.P2G and not step.reverse:

@@ -20,7 +20,7 @@ _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes
 # Without soft material a team is one warp. With more in a block, Taichi caps their registers and values spill.
 _RIGID_TOGETHER, _RIGID_TEAMS = 4, 16  # in a block; on a multiprocessor
 _ROOM_FOR_FOUR = 160_000  # bytes of shared memory
-_ROOMY, _CRAMPED = (47 * 1024, 36_000), {4: (31 * 1024, 18_000), 8: (22 * 1024, 12_000)}  # a block's, and its window's
+_FEW_CHUNKS = 4
 _WAVES = 2  # of teams, when all share the work
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
 # A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
@@ -32,7 +32,7 @@ class Schedule:
     """Attributes:
     chunked: Every team helps with each environment, and a substep is a launch. Otherwise one team takes an
         environment through a whole step, and there is a grid for each team rather than for each environment.
-    sorted: Particles are visited in an order that the host refreshes as they mix.
+    sorted: Bodies have many chunks, so the host sorts their particles as they mix.
     wide_loops: All teams share a liquid's solve, and the host goes round it. Otherwise it stays within one team.
     fast_groups: The groups of scratch that live in `fast_size` numbers of shared memory during a launch.
     cloth_arrays, cloth_room: How many of cloth's `FAST_ARRAYS` are there too, and for how many vertices.
@@ -65,17 +65,16 @@ class Schedule:
 
     @property
     def shared_bytes(self) -> int:
-        """Of a GPU's block. What many of them leave of a multiprocessor's must still serve as its cache."""
-        return self._room[0]
+        """Of a GPU's block. What four of them leave of a multiprocessor's must still serve as its cache."""
+        return (31 if self._is_cramped else 47) * 1024
 
     @property
     def window_bytes(self) -> int:
-        return self._room[1]
+        return 18_000 if self._is_cramped else 36_000
 
     @property
-    def _room(self) -> tuple[int, int]:
-        is_cramped = self.residents in _CRAMPED and self.together == 1 and not self.chunked
-        return _CRAMPED[self.residents] if is_cramped else _ROOMY
+    def _is_cramped(self) -> bool:
+        return self.residents == 4 and self.together == 1 and not self.chunked
 
     @property
     def settings_copies(self) -> int:
@@ -122,13 +121,15 @@ def _residents(packing: Packing, n_envs: int, chunked: bool, wide: bool) -> int:
     features, jobs = packing.features, n_envs * (packing.counts["chunks"] if chunked else 1)
     if features.cloth:
         return 2
-    if jobs <= _multiprocessors() and not chunked:
+    if not chunked and jobs <= _multiprocessors() * (
+        1 + features.thin_walls
+    ):  # whose code is too long for two to share
         return 1
     if chunked:
         is_light = wide or not features.liquids  # or one team has a whole solve
     else:  # where one lane's work on joints is much of a substep; and nodes are narrow enough for the smaller window
         are_wide = features.double or features.flip or features.liquids or features.several_fields
-        is_light = features.movable and packing.counts["chunks"] == 1 and not are_wide
+        is_light = features.movable and packing.counts["chunks"] <= _FEW_CHUNKS and not are_wide
     return 4 if is_light and jobs > 2 * _multiprocessors() and most_shared_bytes() >= _ROOM_FOR_FOUR else 2
 
 

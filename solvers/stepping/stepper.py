@@ -79,7 +79,7 @@ class Stepper:
         self._plan = self.tensors["plan"].view(n_envs, -1)
         planned = cache(partial(packing.plan.view, self._plan))
         self._forward, self._adjoint = (cache(partial(_kernel, program, planned)) for program in (forward, adjoint))
-        self._sorter = Sorter(packing, self.tensors["order"], n_envs) if self.schedule.sorted else None
+        self._sorter = Sorter(packing) if self.schedule.sorted else None
 
     def planned(self, name: str) -> torch.Tensor:
         """One of the integers that the last step left, shape (E,)."""
@@ -91,11 +91,24 @@ class Stepper:
         if self._sorter:
             self._sorter.after_step(state, self.planned("stragglers"), self.planned("substeps"))
 
-    def _advance(self, state: torch.Tensor, settings: torch.Tensor) -> None:
-        if self.schedule.chunked:
-            self._in_stages(state, settings, lambda: None)
+    def _advance(
+        self, state: torch.Tensor, settings: torch.Tensor, frames: list[torch.Tensor] | None = None, substeps: int = 0
+    ) -> None:
+        """Adds to `frames` the state after the opening, and after each of the `substeps`."""
+        sorter = self._sorter if self._sorter and self._sorter.has_sorted else None
+        working = sorter.sorted_copy(state) if sorter else state
+        run = partial(self._launch, state=working, settings=settings, is_sorted=int(sorter is not None))
+
+        def between() -> None:
+            if frames is not None:
+                frames.append(sorter.unsort(working, state.clone()) if sorter else state.clone())
+
+        if self.schedule.chunked or frames is not None:
+            self._in_stages(run, between, substeps)
         else:
-            self._launch("advance", state=state, settings=settings, opens=1, first=0, last=MAX_SUBSTEPS, closes=1)
+            run("advance", opens=1, first=0, last=MAX_SUBSTEPS, closes=1)
+        if sorter:
+            sorter.unsort(working, state)
 
     def _advance_with_enough_pages(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         """A step for which a sparse grid's pool was too small is taken again. So this waits for the device."""
@@ -134,7 +147,7 @@ class Stepper:
         Given the most `substeps` that an environment took, it need not ask the device.
         """
         frames, working, settings_adjoint = [state], state.clone(), self._settings_adjoint(settings)
-        self._in_stages(working, settings, lambda: frames.append(working.clone()), substeps)
+        self._advance(working, settings, frames, substeps)
         adjoints = {"settings": settings, "state_adjoint": state_adjoint, "settings_adjoint": settings_adjoint}
 
         def reverse(name: str, **more: int) -> None:
@@ -197,21 +210,17 @@ class Stepper:
     def _settings_adjoint(self, settings: torch.Tensor) -> torch.Tensor:
         return settings.new_zeros(self.n_envs, self.schedule.settings_copies, settings.shape[1])
 
-    def _launch(self, name: str, **arguments: Any) -> None:
-        is_sorted = int(self._sorter is not None and self._sorter.has_sorted)
-        self._forward(name)(n_envs=self.n_envs, is_sorted=is_sorted, **(self.tensors | arguments))
+    def _launch(self, name: str, is_sorted: int = 0, **arguments: Any) -> None:
+        order = self._sorter.order if self._sorter else {}
+        self._forward(name)(n_envs=self.n_envs, is_sorted=is_sorted, **order, **(self.tensors | arguments))
 
-    def _in_stages(
-        self, state: torch.Tensor, settings: torch.Tensor, between: Callable[[], None], substeps: int = 0
-    ) -> None:
+    def _in_stages(self, start: Callable[..., None], between: Callable[[], None], substeps: int) -> None:
         def run(name: str, first: int = 0) -> None:
             if self.schedule.chunked:
-                self._launch(name, state=state, settings=settings, first=first)
+                start(name, first=first)
             else:
                 span = {"opens": int(name == "opening"), "last": (first + 1) * (name == "substep")}
-                self._launch(
-                    "advance", state=state, settings=settings, first=first, closes=int(name == "closing"), **span
-                )
+                start("advance", first=first, closes=int(name == "closing"), **span)
 
         run("opening")
         between()

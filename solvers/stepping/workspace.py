@@ -58,7 +58,6 @@ def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
         "plan": (n_envs * padded(packing.plan.size), torch.int32),
         "link_sums": (n_envs * packing.counts["links"] * LINK_SUMS * encoding.fixed_point, torch.int64),
         "touch_sums": (n_envs * packing.counts["taxels"] * 3 * encoding.fixed_point, torch.int64),
-        "order": (n_envs * packing.model.particle_slots * schedule.sorted, torch.int32),
         "output": (0, real),
     }
 

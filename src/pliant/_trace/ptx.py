@@ -71,9 +71,9 @@ class Module:
         self._buffer = torch.empty(self._size.value, dtype=torch.uint8, device="cuda:0")
         self._address, self._lock = ctypes.c_void_p(self._buffer.data_ptr()), threading.Lock()
         self._context = (ctypes.c_void_p * 4)(self._address)  # Taichi's RuntimeContext, of which they read no more
-        by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
+        self._by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
 
-        module, self._launches = ctypes.c_void_p(), []
+        module, launches = ctypes.c_void_p(), []
         _call("cuCtxSetCurrent", _primary_context())
         _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
@@ -83,7 +83,8 @@ class Module:
             if shared:
                 _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, shared)
             blocks = min(-(-teams.args[1] // lanes), most_blocks)
-            self._launches.append((function, blocks, 1, 1, lanes, 1, 1, shared, None, by_address, None))
+            launches.append(_KernelNode(function, (blocks, 1, 1), (lanes, 1, 1), shared, self._by_address))
+        self._start = _as_one_call(launches)
 
     def launch(self, values: Sequence[Any]) -> None:
         """On CUDA's default stream, whose order keeps the buffer from changing too soon."""
@@ -91,8 +92,37 @@ class Module:
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
             _call("cuMemcpyHtoDAsync_v2", self._address, ctypes.byref(arguments), self._size, None)
-            for launch in self._launches:
-                _call("cuLaunchKernel", *launch)
+            _call(*self._start)
+
+
+class _KernelNode(ctypes.Structure):
+    """CUDA_KERNEL_NODE_PARAMS_v1."""
+
+    _fields_ = (
+        ("function", ctypes.c_void_p),
+        ("blocks", ctypes.c_uint * 3),
+        ("lanes", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("parameters", ctypes.POINTER(ctypes.c_void_p)),
+        ("extra", ctypes.c_void_p),
+    )
+
+
+def _as_one_call(launches: list[_KernelNode]) -> tuple[Any, ...]:
+    """The driver's function that makes them in turn, and its arguments. Several go as a CUDA graph."""
+    if len(launches) == 1:
+        (only,) = launches
+        sizes = *only.blocks, *only.lanes, only.shared_bytes
+        return "cuLaunchKernel", ctypes.c_void_p(only.function), *sizes, None, only.parameters, None
+    graph, node, ready = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+    _call("cuGraphCreate", ctypes.byref(graph), 0)
+    for launch in launches:
+        earlier = (ctypes.c_void_p * 1)(node) if node else None
+        count = ctypes.c_size_t(earlier is not None)
+        _call("cuGraphAddKernelNode", ctypes.byref(node), graph, earlier, count, ctypes.byref(launch))
+    _call("cuGraphInstantiateWithFlags", ctypes.byref(ready), graph, ctypes.c_ulonglong(0))
+    _call("cuGraphDestroy", graph)
+    return "cuGraphLaunch", ready, None
 
 
 def _loops(traced: Trace) -> list[Value]:

@@ -134,26 +134,38 @@ def test_a_state_from_a_scene_without_sleep_opens(resting):
 
 
 @pytest.mark.slow
-def test_the_gradient_of_a_landing_is_that_without_sleep(resting):
-    def gradient(sleep):
-        sim = from_rest(resting, sleep, requires_grad=True, grid="sparse")
-        push = torch.tensor([0.3, 0, -0.5], device=sim.device, requires_grad=True)
-        sim["ball"].set_pose([2.0, 0, DEPTH + 0.052])
-        sim["ball"].set_velocity(push)
-        sim.step(4)
-        assert sleep is False or asleep(sim).any()
-        return torch.autograd.grad(sim["ball"].position.sum() + sim["sand"].positions[..., 2].sum(), push)[0]
+@pytest.mark.f64
+def test_the_gradient_through_waking_and_sleeping_sand_is_the_finite_difference(resting):
+    sim = bed().build(requires_grad=True, grid="sparse")
 
-    expected = gradient(False)
-    torch.testing.assert_close(gradient(None), expected, rtol=0, atol=0.02 * float(expected.norm()))
+    def loss(push):
+        sim.restore(resting)
+        sim["ball"].set_pose([2.0, 0, DEPTH + 0.052])
+        sim["ball"].set_velocity(push * push.new_tensor([0.3, 0, -0.5]))
+        sim["sand"].set_velocities(push * push.new_tensor([0, 0, 5e-4]))
+        sim.step(3)
+        assert 0.05 < asleep(sim).double().mean() < 0.95
+        return torch.stack([sim["ball"].position.sum(), sim["ground"].contact_force()[0, 2]])
+
+    push = torch.ones((), dtype=torch.float64, device=sim.device)
+    found = torch.autograd.functional.jacobian(loss, push)
+    with torch.no_grad():
+        torch.testing.assert_close(found, (loss(push + 1e-7) - loss(push - 1e-7)) / 2e-7, rtol=1e-3, atol=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "falling",
     [
-        {"type": "emitter", "material": "dry_sand", "diameter": 0.08, "speed": 1.0, "emitting": False},
-        {"type": "emitter", "material": "water", "diameter": 0.08, "speed": 1.0, "emitting": False},
+        {
+            "type": "emitter",
+            "material": "dry_sand",
+            "diameter": 0.08,
+            "speed": 1.0,
+            "capacity": 1500,
+            "emitting": False,
+        },
+        {"type": "emitter", "material": "water", "diameter": 0.08, "speed": 1.0, "capacity": 1500, "emitting": False},
         {"type": "cloth", "shape": {"type": "sheet", "size": [0.1, 0.08]}, "spacing": 0.02, "material": "cotton"},
     ],
 )

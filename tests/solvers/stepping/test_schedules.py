@@ -52,21 +52,63 @@ def test_schedules_agree_on_a_scene_with_every_kind_of_contact():
     torch.testing.assert_close(*ends, rtol=0, atol=5e-5)
 
 
-@pytest.mark.parametrize(("make", "rounding"), [(water_scene, 1e-9), slow(busy_scene, 0)])
+def numbered_scene():
+    """All that goes by a particle's number: muscles, pins, slots that a sink frees, and cloth's contacts."""
+    group, sheet = {"lower": [-1, -1, -1], "upper": [1, 0.01, 0]}, {"type": "sheet", "size": [0.06, 0.06]}
+    muscle = {"type": "muscle", "youngs_modulus": 1e5, "active_stress": 2e4, "groups": [group]}
+    grains = {"type": "emitter", "material": "dry_sand", "diameter": 0.03, "speed": 2.0, "capacity": 700}
+    entities = {
+        "tap": grains | {"position": [-0.05, 0.05, 0.04]},
+        "drain": {"type": "sink", "shape": box(0.08, 0.08, 0.02), "position": [-0.05, 0.05, 0.01]},
+        "arm": soft(box(0.05), [0.04, 0, 0.1], muscle, pins=[{"shape": box(0.02), "position": [0.06, 0, 0.12]}]),
+        "towel": {
+            "type": "cloth",
+            "shape": sheet,
+            "position": [0.04, 0, 0.1255],
+            "material": "cotton",
+            "spacing": 0.01,
+        },
+    }
+    return scene(entities)
+
+
+def sorted_now(sim):
+    sorter = sim._batch.stepper._sorter
+    sorter.sort(sim._batch.state.detach())
+    assert (sorter.order["number_of_slot"].diff() != 1).sum() > 50
+
+
+@pytest.mark.parametrize(("make", "rounding"), [(water_scene, 1e-9), slow(busy_scene, 0), slow(numbered_scene, 0)])
 def test_sorting_the_particles_changes_no_bit(make, rounding):
     """But for the rounding of a velocity gradient that is zero, as in falling water."""
     ends = []
     for sort in (False, True):
         sim = make().build(2, schedule="chunked")
-        sim.step(5)
-        sorter = sim._batch.stepper._sorter
-        sorter.reset()
+        if make is numbered_scene:
+            sim["arm"].set_activation(1.0)
+        sim.step(12)
+        sim._batch.stepper._sorter.reset()
         if sort:
-            sorter.sort(sim._batch.state)
-            assert (sim._batch.stepper.tensors["order"].diff() != 1).sum() > 50
-        sim.step(2)
+            sorted_now(sim)
+        sim.step(3)
         ends.append(sim._batch.state)
     torch.testing.assert_close(*ends, rtol=0, atol=rounding)
+
+
+@pytest.mark.slow
+def test_sorting_the_particles_changes_no_gradient():
+    def gradient(sort):
+        sim = scene({"cube": soft(box(0.05), [0, 0, 0.026])}).build(requires_grad=True, schedule="chunked")
+        x = sim["cube"].positions.detach()
+        v = (x.flip(-1) * 4 - x.new_tensor([0, 0, 0.5])).requires_grad_()
+        sim["cube"].set_velocities(v)
+        if sort:
+            sorted_now(sim)
+        sim.step(3)
+        return torch.autograd.grad((sim["cube"].positions * x).sum(), v)[0]
+
+    expected = gradient(False)
+    torch.testing.assert_close(gradient(True), expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
 
 
 def test_the_schedule_follows_the_scene(device):
