@@ -12,15 +12,20 @@ from pliant.solvers.model.layout import Tables
 from pliant.solvers.model.records import BY_SHAPE, SCALED, TILE, Failure
 from pliant.solvers.model.tables import ARRAYS, layouts, particle_layout
 
+HEADERS = "integer_header", "real_header"  # the constants that come before the records; kernels take them by value
+
 
 class Constants:
     """What environments share. `constants[name]` is one of `tables.COUNTS`, or a size of a layout."""
 
-    def __init__(self, features: Features, integers: Memory, reals: Memory) -> None:
-        self._fixed, self.memories = features.fixed_counts, (integers.but(constant=True), reals.but(constant=True))
-        both = layouts(features)
-        tables = Tables(both.integers, self.memories[0], otherwise=Tables(both.reals, self.memories[1]))
-        self.tables = {name: getattr(tables, name) for name in both.integers.shapes | both.reals.shapes}
+    def __init__(self, features: Features, arguments: Mapping[str, Memory]) -> None:
+        both, self._fixed, self.tables = layouts(features), features.fixed_counts, dict[str, Table]()
+        self.memories = arguments["integers"].but(constant=True), arguments["reals"].but(constant=True)
+        for layout, whole, header in zip((both.integers, both.reals), self.memories, HEADERS, strict=True):
+            for name, shape in layout.shapes.items():
+                self.tables[name] = layout.table(
+                    name, whole if "records" in shape else arguments[header].but(constant=True)
+                )
 
     def __getitem__(self, name: str) -> Scalar:
         return self._fixed[name] if name in self._fixed else self.tables[name][()]

@@ -40,7 +40,7 @@ class Binding:
 
     def __init__(self, program: Program, arguments: dict[str, Any]) -> None:
         self._program, self._arguments = program, arguments
-        self.constants = Constants(program.features, arguments["integers"], arguments["reals"])
+        self.constants = Constants(program.features, arguments)
 
     def env(
         self, index: Scalar, grid: Scalar, lane: Scalar = 0, fast: Memory | None = None, fast_cloth: Fast | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
 from pliant._trace.maths import array, minimum
-from pliant.solvers.model.environment import Env
+from pliant.solvers.model.environment import HEADERS, Env
 from pliant.solvers.rigid import inverse_kinematics
 from pliant.solvers.rigid.geared_joints import GearedUnknowns
 from pliant.solvers.rigid.inverse_kinematics import Unknowns
@@ -21,7 +21,7 @@ _cache: dict[tuple[Program, str], Kernel | Launches] = {}
 
 def kernel(program: Program, name: str) -> Kernel | Launches:
     if (program, name) not in _cache:
-        whole = Kernel(name, partial(_trace, program, name), residents=program.schedule.residents)
+        whole = Kernel(name, partial(_trace, program, name), residents=program.schedule.residents, by_value=HEADERS)
         _cache[program, name] = _substep(program) if name == "substep" else whole
     return _cache[program, name]
 

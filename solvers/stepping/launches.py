@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, cast
 
 from pliant._trace import Kernel, Scalar
-from pliant.solvers.model.environment import Env
+from pliant.solvers.model.environment import HEADERS, Env
 from pliant.solvers.model.phases import Loop
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.passes import Pass, without_gradient
@@ -25,7 +25,7 @@ class Launches:
         def end_stretch() -> None:
             if stretch:
                 body = partial(_trace, program, gate, stretch.copy())
-                self._pieces.append(Kernel(name, body, residents=program.schedule.residents))
+                self._pieces.append(Kernel(name, body, residents=program.schedule.residents, by_value=HEADERS))
                 stretch.clear()
 
         for part in parts:

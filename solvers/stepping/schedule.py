@@ -121,9 +121,8 @@ def _residents(packing: Packing, n_envs: int, chunked: bool, wide: bool) -> int:
     features, jobs = packing.features, n_envs * (packing.counts["chunks"] if chunked else 1)
     if features.cloth:
         return 2
-    if not chunked and jobs <= _multiprocessors() * (
-        1 + features.thin_walls
-    ):  # whose code is too long for two to share
+    is_long = features.thin_walls and not features.liquids  # two teams' places in the code would not fit in its cache
+    if not chunked and jobs <= _multiprocessors() * (1 + is_long):
         return 1
     if chunked:
         is_light = wide or not features.liquids  # or one team has a whole solve

@@ -9,10 +9,12 @@ import torch
 
 from pliant._errors import InputError
 from pliant._trace import Memory, Scalar
+from pliant.solvers.model.environment import HEADERS
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.layout import Placement
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
+from pliant.solvers.model.tables import layouts
 from pliant.solvers.particles.ordering import Sorter
 from pliant.solvers.runtime import launch
 from pliant.solvers.runtime.device import runtime
@@ -71,10 +73,15 @@ class Stepper:
         if is_checked:
             workspace.check_fits(needs | states | {f"gradient_{name}": need for name, need in adjoint_needs.items()})
 
-        integers, reals = packing.constants(Placement(forward.fast_layout, packing.counts).sizes)
+        constants = packing.constants(Placement(forward.fast_layout, packing.counts).sizes)
         self.tensors = workspace.allocate(needs)
-        self.tensors["integers"] = torch.tensor(integers, dtype=torch.int32, device=device)
-        self.tensors["reals"] = torch.tensor(reals, dtype=dtype, device=device)
+        for name, header, numbers, kind in zip(
+            ("integers", "reals"), HEADERS, constants, (torch.int32, dtype), strict=True
+        ):
+            self.tensors[name] = torch.tensor(numbers, dtype=kind, device=device)
+            self.tensors[header] = torch.tensor(
+                numbers[: getattr(layouts(features), name).fixed_size], dtype=kind, device="cpu"
+            )
         self.all_tensors = self.tensors | workspace.allocate(adjoint_needs)
         self._plan = self.tensors["plan"].view(n_envs, -1)
         planned = cache(partial(packing.plan.view, self._plan))

@@ -33,6 +33,7 @@ class Emitter:
 
     def __init__(self, builder: Any, real: Any, live: set[Value], salt: bytes = b"") -> None:
         self.builder, self.live = builder, live
+        self._offsets, self._tables = dict[Value, int](), dict[Value, int]()
         self._arguments: dict[Value, Any] = {}
         self.expressions: dict[Value, Any] = {}
         self._prologue, self._unnamed = Block(None), set[Value]()
@@ -51,6 +52,11 @@ class Emitter:
         dtype = ti.i64 if symbol.op == "tensor" else self.types[symbol.kind]
         load = core.make_arg_load_expr(kernel.insert_scalar_param(dtype, name), dtype, False, True, 0, self.where)
         self._arguments[symbol] = self._checked(load)
+        self._numbers[symbol] = len(self._numbers)
+
+    def place(self, symbol: Value, offset: int, by_value: bool) -> None:
+        """In place of `declare`, for an argument that a GPU finds `offset` bytes into its constant memory."""
+        (self._tables if by_value else self._offsets)[symbol] = offset
         self._numbers[symbol] = len(self._numbers)
 
     def kernel(self, root: Block) -> None:
@@ -72,11 +78,18 @@ class Emitter:
         self._numbers.setdefault(statement, len(self._numbers))
         if statement.body is not None:
             self._nested(statement, statement.body)
+        elif statement.op == "load" and (table := statement.args[0]) in self._tables:
+            size = core.data_type_size(self.types[table.kind])
+            self.expressions[statement] = self._constant(table.kind, self._tables[table] + statement.args[1] * size)
         elif statement.op in _ACCESSES:
             is_shared = self._on_gpu and statement.args[0].op == "shared"
             (self._access_shared if is_shared else self._access_tensor)(statement)
         else:
             self._plain(statement)
+
+    def _constant(self, kind: str, offset: int) -> Any:
+        self._call(kind, "argument", self._named(self._operand(offset)), result := self._zero(kind))
+        return result
 
     def _checked(self, expression: Any) -> Any:
         expression.type_check(ti.lang.impl.current_cfg())
@@ -120,6 +133,8 @@ class Emitter:
             self.expressions[statement] = self._named(index)
             if statement.op == "teams":
                 self.expressions |= {symbol: self._named(load) for symbol, load in self._arguments.items()}
+                for symbol, offset in self._offsets.items():
+                    self.expressions[symbol] = self._constant("long" if symbol.op == "tensor" else symbol.kind, offset)
                 if any(inner.op == "vector" for inner in body.walk()):
                     zeros = [self._operand(0.0)] * WIDTH
                     self._zeros = self._named(builder.make_matrix_expr([WIDTH], self.types["real"], zeros, self.where))

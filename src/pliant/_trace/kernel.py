@@ -41,10 +41,18 @@ class Kernel:
     arguments' types; all real tensors share one precision. Arguments that the body never uses cost nothing.
     `fast_math` lets the compiler reorder products, which undoes any scaling that was meant to prevent overflow.
     A GPU's multiprocessor shares its registers among 1, 2 or 4 `residents`, which are thread blocks.
+    The tensors named in `by_value` are small and on the host, and are only read, at indices that are known in tracing.
     """
 
-    def __init__(self, name: str, body: Callable[..., None], fast_math: bool = True, residents: int = 2) -> None:
-        self.name, self.body, self._fast_math = name, body, fast_math
+    def __init__(
+        self,
+        name: str,
+        body: Callable[..., None],
+        fast_math: bool = True,
+        residents: int = 2,
+        by_value: tuple[str, ...] = (),
+    ) -> None:
+        self.name, self.body, self._fast_math, self._by_value = name, body, fast_math, by_value
         self._compiled_name = name if residents == 2 else access.RESIDENT_NAMES[residents]
         # Weak, as Taichi writes its cache only when the program is dropped, and an autograd graph may never be.
         self._program: Callable[[], Any] = lambda: None
@@ -73,7 +81,7 @@ class Kernel:
         for name in self._used:
             value = arguments[name]
             if type(value) is not int and isinstance(value, torch.Tensor):
-                if value.is_cuda != self._on_gpu:
+                if value.is_cuda != (self._on_gpu and name not in self._by_value):
                     raise InputError(
                         f"Taichi runs on {program.device_type()}, but the kernel {self.name} was given `{name}` on "
                         f"{value.device}. If you call ti.init, give it the device that pliant runs on."
@@ -92,32 +100,42 @@ class Kernel:
         memory = torch.empty(place_shared_arrays(traced.root, live, traced.double), dtype=torch.uint8, device="cpu")
         own = [memory] if len(memory) else []
         parameters = [*self._parameters(traced, live), *[TEAM_MEMORY] * len(own)]
-        bound = _compiled(running, self._compiled_name, traced, live, parameters)
+
+        def declare(emitter: Emitter, kernel: Any) -> None:
+            for symbol in parameters:
+                emitter.declare(kernel, symbol.detail, symbol)
+
+        bound = _compiled(running, self._compiled_name, traced, live, declare)
         self._launch = lambda values: bound([*values, *map(torch.Tensor.data_ptr, own)])()
 
     def _compile_for_gpu(self, running: Any, traced: Trace) -> None:
         """Taichi makes PTX only at a launch, so it is given one that does nothing."""
         config, parameters = running.config(), [*self._parameters(traced, traced.live), ptx.GOES]
         traced = ptx.with_switch(traced)
-        entry = CachedPtx(self._compiled_name, traced, config, torch.cuda.get_device_capability(0))
+        layout = ptx.argument_layout(parameters, traced, self._by_value)
+
+        def place(emitter: Emitter, _: Any) -> None:
+            for symbol, (field, *_) in zip(parameters, layout._fields_, strict=True):
+                emitter.place(symbol, getattr(layout, field).offset, symbol.detail in self._by_value)
+
+        entry = CachedPtx(f"{self._compiled_name}{self._by_value}", traced, config, torch.cuda.get_device_capability(0))
         if (code := entry.read()) is None:
             with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
-                bound = _compiled(running, self._compiled_name, traced, traced.live, parameters, salt=os.urandom(8))
-            zeros = [0.0 if (symbol.op, symbol.kind) == ("argument", "real") else 0 for symbol in parameters]
-            entry.write(code := ptx.captured(bound(zeros)))
-        self._launch = partial(program.in_stream_order, ptx.Module(code, traced, config.saturating_grid_dim).launch)
+                bound = _compiled(running, self._compiled_name, traced, traced.live, place, salt=os.urandom(8))
+            entry.write(code := ptx.captured(bound([])))
+        module = ptx.Module(code, traced, layout, config.saturating_grid_dim)
+        self._launch = partial(program.in_stream_order, module.launch)
 
 
 def _compiled(
-    running: Any, name: str, traced: Trace, live: set[Value], parameters: list[Value], salt: bytes = b""
+    running: Any, name: str, traced: Trace, live: set[Value], declare: Callable[[Emitter, Any], None], salt: bytes = b""
 ) -> Callable[[Sequence[Any]], Callable[[], None]]:
     """Has Taichi compile. Returns what binds the parameters' values to a launch."""
 
     def build(kernel: Any) -> None:
         emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live, salt)
         kernel.finalize_rets()
-        for symbol in parameters:
-            emitter.declare(kernel, symbol.detail, symbol)
+        declare(emitter, kernel)
         kernel.finalize_params()
         emitter.kernel(traced.root)
 

@@ -11,8 +11,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pliant._trace import program
 from pliant._trace.control import when
 from pliant._trace.memory import LARGE_SHARED_BYTES, shared_bytes
@@ -53,29 +51,42 @@ def captured(first_launch: Callable[[], None]) -> bytes:
         return file.read_bytes().rstrip(b"\0")
 
 
+def argument_layout(parameters: list[Value], traced: Trace, by_value: tuple[str, ...]) -> type[ctypes.Structure]:
+    """Of the constant memory that holds them. A tensor is its address; or, `by_value`, as much of it as is read."""
+    types = {
+        "int": ctypes.c_int32,
+        "long": ctypes.c_int64,
+        "real": ctypes.c_double if traced.double else ctypes.c_float,
+    }
+
+    def of(symbol: Value) -> Any:
+        if symbol.detail not in by_value:
+            return types["long" if symbol.op == "tensor" else symbol.kind]
+        return types[symbol.kind] * (1 + max(s.args[1] for s in traced.live if s.op == "load" and s.args[0] is symbol))
+
+    return type("Arguments", (ctypes.Structure,), {"_fields_": [(f"_{k}", of(p)) for k, p in enumerate(parameters)]})
+
+
 class Module:
-    """A kernel's PTX, loaded. Each top-level loop is a function, which finds its arguments in a device's buffer.
+    """A kernel's PTX, loaded. Each top-level loop is a function.
 
     Args:
         traced: From `with_switch`.
+        layout: From `argument_layout`.
         most_blocks: Of a launch. A function goes round until it has done all its teams.
     """
 
-    def __init__(self, ptx: bytes, traced: Trace, most_blocks: int) -> None:
-        parameters = [symbol for symbol in traced.symbols.values() if symbol in traced.live]
-        types = {"int": ctypes.c_int32, "real": ctypes.c_double if traced.double else ctypes.c_float}
-        fields = [(f"_{k}", ctypes.c_int64 if p.op == "tensor" else types[p.kind]) for k, p in enumerate(parameters)]
-        self._layout = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
-        self._conversions = [float if p.op != "tensor" and p.kind == "real" else int for p in parameters[:-1]]
-        self._size = ctypes.c_size_t(ctypes.sizeof(self._layout))
-        self._buffer = torch.empty(self._size.value, dtype=torch.uint8, device="cuda:0")
-        self._address, self._lock = ctypes.c_void_p(self._buffer.data_ptr()), threading.Lock()
-        self._context = (ctypes.c_void_p * 4)(self._address)  # Taichi's RuntimeContext, of which they read no more
+    def __init__(self, ptx: bytes, traced: Trace, layout: type[ctypes.Structure], most_blocks: int) -> None:
+        self._layout, self._size, self._lock = layout, ctypes.c_size_t(ctypes.sizeof(layout)), threading.Lock()
+        self._conversions = [_conversion(kind) for _, kind, *_ in layout._fields_[:-1]]
+        self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, which they take but never read
         self._by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
 
-        module, launches = ctypes.c_void_p(), []
+        module, launches, self._address, room = ctypes.c_void_p(), [], ctypes.c_void_p(), ctypes.c_size_t()
         _call("cuCtxSetCurrent", _primary_context())
         _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
+        _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, b"pliant_arguments")
+        assert self._size.value <= room.value
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
         for (name, _), teams in zip(entries, _loops(traced), strict=True):
             function, shared, lanes = ctypes.c_void_p(), _dynamic_bytes(teams, traced), teams.detail
@@ -87,12 +98,19 @@ class Module:
         self._start = _as_one_call(launches)
 
     def launch(self, values: Sequence[Any]) -> None:
-        """On CUDA's default stream, whose order keeps the buffer from changing too soon."""
+        """On CUDA's default stream, whose order keeps the arguments from changing too soon."""
         arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)], 1)
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
             _call("cuMemcpyHtoDAsync_v2", self._address, ctypes.byref(arguments), self._size, None)
             _call(*self._start)
+
+
+def _conversion(kind: Any) -> Callable[[Any], Any]:
+    """From what a launch is given, where a tensor is its address."""
+    if issubclass(kind, ctypes.Array):
+        return kind.from_address
+    return float if kind in (ctypes.c_float, ctypes.c_double) else int
 
 
 class _KernelNode(ctypes.Structure):

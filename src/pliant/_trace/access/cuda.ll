@@ -300,3 +300,34 @@ define weak_odr void @float_store_streamed(i64* %address, i32* %index, float* %v
       argmemonly nounwind willreturn
   ret void
 }
+; A kernel's arguments lie in constant memory, from which they can be read again for nothing, and so take no registers.
+@pliant_arguments = weak_odr addrspace(4) externally_initialized global [4096 x i8] zeroinitializer, align 8
+define internal i8 addrspace(4)* @argument_place(i32* %offset) alwaysinline {
+  %i = load i32, i32* %offset
+  %place = getelementptr inbounds [4096 x i8], [4096 x i8] addrspace(4)* @pliant_arguments, i32 0, i32 %i
+  ret i8 addrspace(4)* %place
+}
+define weak_odr void @i32_argument(i32* %offset, i32* %value) alwaysinline {
+  %place = call i8 addrspace(4)* @argument_place(i32* %offset)
+  %given = call i32 asm "ld.const.s32 $0, [$1];", "=r,l"(i8 addrspace(4)* %place) readnone nounwind willreturn
+  store i32 %given, i32* %value
+  ret void
+}
+define weak_odr void @i64_argument(i32* %offset, i64* %value) alwaysinline {
+  %place = call i8 addrspace(4)* @argument_place(i32* %offset)
+  %given = call i64 asm "ld.const.s64 $0, [$1];", "=l,l"(i8 addrspace(4)* %place) readnone nounwind willreturn
+  store i64 %given, i64* %value
+  ret void
+}
+define weak_odr void @float_argument(i32* %offset, float* %value) alwaysinline {
+  %place = call i8 addrspace(4)* @argument_place(i32* %offset)
+  %given = call float asm "ld.const.f32 $0, [$1];", "=f,l"(i8 addrspace(4)* %place) readnone nounwind willreturn
+  store float %given, float* %value
+  ret void
+}
+define weak_odr void @double_argument(i32* %offset, double* %value) alwaysinline {
+  %place = call i8 addrspace(4)* @argument_place(i32* %offset)
+  %given = call double asm "ld.const.f64 $0, [$1];", "=d,l"(i8 addrspace(4)* %place) readnone nounwind willreturn
+  store double %given, double* %value
+  ret void
+}
