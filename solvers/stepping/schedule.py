@@ -112,24 +112,26 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
     if not chunked and packing.counts["vertices"] > max(2 * GPU_LANES, packing.model.likely_particles / 4):
         return Schedule(on_gpu, chunked, _multiprocessors(), CLOTH_LANES, is_sorted, residents=1)
     residents = _residents(packing, n_envs, chunked, wide)
-    teams, lanes = residents * _multiprocessors() * (_WAVES if chunked else 1), 2 * GPU_LANES // residents
+    teams, lanes = residents * _multiprocessors() * (_WAVES if chunked else 1), 2 * GPU_LANES // min(residents, 4)
     return Schedule(on_gpu, chunked, teams, lanes, is_sorted, wide_loops=wide, residents=residents)
 
 
 def _residents(packing: Packing, n_envs: int, chunked: bool, wide: bool) -> int:
-    """The teams that share a multiprocessor's 512 lanes. Small ones fill each other's waits, given enough of them."""
+    """The teams that share a multiprocessor. Small ones fill each other's waits, given enough of them."""
     features, jobs = packing.features, n_envs * (packing.counts["chunks"] if chunked else 1)
     if features.cloth:
         return 2
     is_long = features.thin_walls and not features.liquids  # two teams' places in the code would not fit in its cache
     if not chunked and jobs <= _multiprocessors() * (1 + is_long):
         return 1
-    if chunked:
-        is_light = wide or not features.liquids  # or one team has a whole solve
-    else:  # where one lane's work on joints is much of a substep; and nodes are narrow enough for the smaller window
-        are_wide = features.double or features.flip or features.liquids or features.several_fields
-        is_light = features.movable and packing.counts["chunks"] <= _FEW_CHUNKS and not are_wide
-    return 4 if is_light and jobs > 2 * _multiprocessors() and most_shared_bytes() >= _ROOM_FOR_FOUR else 2
+    if jobs <= 2 * _multiprocessors() or most_shared_bytes() < _ROOM_FOR_FOUR:
+        return 2
+    are_narrow = not (features.double or features.flip or features.liquids or features.several_fields)  # the nodes
+    if not chunked:  # one lane's work on joints must be much of a substep, and the smaller window must do
+        return 4 if are_narrow and features.movable and packing.counts["chunks"] <= _FEW_CHUNKS else 2
+    if are_narrow and not (features.movable or features.thin_walls):  # then 96 registers do
+        return 5
+    return 4 if wide or not features.liquids else 2  # or one team has a whole solve
 
 
 def for_gradients(features: Features) -> Schedule:

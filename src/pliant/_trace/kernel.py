@@ -40,7 +40,7 @@ class Kernel:
     A tensor argument arrives as `Memory`, and must be contiguous and on Taichi's device. The first call fixes the
     arguments' types; all real tensors share one precision. Arguments that the body never uses cost nothing.
     `fast_math` lets the compiler reorder products, which undoes any scaling that was meant to prevent overflow.
-    A GPU's multiprocessor shares its registers among 1, 2 or 4 `residents`, which are thread blocks.
+    A GPU's multiprocessor shares its registers among 1, 2, 4 or 5 `residents`, which are thread blocks.
     The tensors named in `by_value` are small and on the host, and are only read, at indices that are known in tracing.
     """
 

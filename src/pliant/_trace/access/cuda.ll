@@ -315,7 +315,9 @@ define weak_odr void @i32_argument(i32* %offset, i32* %value) alwaysinline {
 }
 define weak_odr void @i64_argument(i32* %offset, i64* %value) alwaysinline {
   %place = call i8 addrspace(4)* @argument_place(i32* %offset)
-  %given = call i64 asm "ld.const.s64 $0, [$1];", "=l,l"(i8 addrspace(4)* %place) readnone nounwind willreturn
+  ; An address stays where it is, or LLVM would move reads of constants above the test of `ptx.GOES`.
+  %given = call i64 asm sideeffect "ld.const.s64 $0, [$1];", "=l,l"(i8 addrspace(4)* %place)
+      inaccessiblememonly nounwind willreturn
   store i64 %given, i64* %value
   ret void
 }
