@@ -20,7 +20,7 @@ BENCHMARKS = {
     "gradient": "gradient_bench.py",
     "task_gradient": "task_gradient_bench.py",
     "scenes": "scenes_bench.py",
-    "cloth": "cloth_bench.py",
+    "cloth": "cloth_bench.py --runs 1",
     "optimisations": "optimisations_bench.py",
     "scaling": "scaling_bench.py",
     "startup": "startup_bench.py",

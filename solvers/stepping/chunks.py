@@ -45,7 +45,7 @@ class ChunkWorker:
         self._near = neighbourhood.Neighbourhood(team, own if own_size else fast)
         self.counter = self._near.spare if schedule.on_gpu and not schedule.chunked else None
         values = fast.at(0 if schedule.adjoint else _NEIGHBOURHOOD_SIZE)
-        self._prefetches = schedule.on_gpu and not schedule.sorted  # with many chunks it gains nothing
+        self._prefetches = schedule.on_gpu and (schedule.residents <= 2 or not schedule.sorted)  # else it only costs
         self._window_parts = encoding, schedule.window_bytes, team, values
 
     def run(self, env: Env, step: Pass, phase: ParticlePhase, index: Scalar) -> None:
