@@ -93,6 +93,7 @@ class Tape:
             return kept
         if index not in self._recomputed:
             self._recomputed.clear()
+            self.stepper.forget_order()
             first = next(k for k in range(index, -1, -1) if self._records[k].state is not None)
             state = self._state_at(first)
             for k in range(first, index):

@@ -9,12 +9,9 @@ import torch
 
 from pliant._errors import InputError
 from pliant._trace import Memory, Scalar
-from pliant.solvers.model.environment import HEADERS
 from pliant.solvers.model.features import Features
-from pliant.solvers.model.layout import Placement
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
-from pliant.solvers.model.tables import layouts
 from pliant.solvers.particles.ordering import Sorter
 from pliant.solvers.runtime import launch
 from pliant.solvers.runtime.device import runtime
@@ -58,7 +55,7 @@ class Stepper:
 
     def _prepare(self, is_checked: bool = True) -> None:
         packing, n_envs, requires_grad = self.packing, self.n_envs, self._requires_grad
-        device, dtype, features = runtime().device, runtime().dtype, packing.features
+        dtype, features = runtime().dtype, packing.features
         self.schedule = schedule.choose(self._schedule_name, packing, n_envs)
         if self.schedule.on_gpu and not self.schedule.chunked:
             self.schedule = with_fast_scratch(self.schedule, packing)
@@ -73,15 +70,7 @@ class Stepper:
         if is_checked:
             workspace.check_fits(needs | states | {f"gradient_{name}": need for name, need in adjoint_needs.items()})
 
-        constants = packing.constants(Placement(forward.fast_layout, packing.counts).sizes)
-        self.tensors = workspace.allocate(needs)
-        for name, header, numbers, kind in zip(
-            ("integers", "reals"), HEADERS, constants, (torch.int32, dtype), strict=True
-        ):
-            self.tensors[name] = torch.tensor(numbers, dtype=kind, device=device)
-            self.tensors[header] = torch.tensor(
-                numbers[: getattr(layouts(features), name).fixed_size], dtype=kind, device="cpu"
-            )
+        self.tensors = workspace.allocate(needs) | workspace.constants(forward, packing)
         self.all_tensors = self.tensors | workspace.allocate(adjoint_needs)
         self._plan = self.tensors["plan"].view(n_envs, -1)
         planned = cache(partial(packing.plan.view, self._plan))
@@ -142,7 +131,7 @@ class Stepper:
         self._lay_out(self.packing.features, is_checked)
 
     def forget_order(self) -> None:
-        """Call when emitters' particle counts may have gone down."""
+        """Call before a state whose emitters may have given fewer particles than the last one's."""
         if self._sorter and self.packing.features.emitters:
             self._sorter.reset()
 
@@ -153,6 +142,7 @@ class Stepper:
 
         Given the most `substeps` that an environment took, it need not ask the device.
         """
+        self.forget_order()
         frames, working, settings_adjoint = [state], state.clone(), self._settings_adjoint(settings)
         self._advance(working, settings, frames, substeps)
         adjoints = {"settings": settings, "state_adjoint": state_adjoint, "settings_adjoint": settings_adjoint}

@@ -8,9 +8,10 @@ from pliant._errors import InputError
 from pliant._trace.memory import MAX_ELEMENTS
 from pliant.solvers.liquid.cells import INTEGERS, REALS
 from pliant.solvers.liquid.sums import Sums
-from pliant.solvers.model.layout import padded
+from pliant.solvers.model.environment import HEADERS
+from pliant.solvers.model.layout import Placement, padded
 from pliant.solvers.model.packing import Packing
-from pliant.solvers.model.tables import LINK_SUMS
+from pliant.solvers.model.tables import LINK_SUMS, layouts
 from pliant.solvers.runtime.device import free_bytes, runtime
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.chunks import team_memory
@@ -64,6 +65,19 @@ def sizes(program: Program, packing: Packing, n_envs: int) -> Sizes:
 
 def allocate(needed: Sizes) -> dict[str, torch.Tensor]:
     return {name: torch.zeros(max(n, 1), dtype=dtype, device=runtime().device) for name, (n, dtype) in needed.items()}
+
+
+def constants(program: Program, packing: Packing) -> dict[str, torch.Tensor]:
+    """The model's integers and reals, and on the host their `HEADERS`."""
+    arrays = packing.constants(Placement(program.fast_layout, packing.counts).sizes)
+    tensors, dtypes = {}, {"integers": torch.int32, "reals": runtime().dtype}
+    for (name, dtype), header, numbers in zip(dtypes.items(), HEADERS, arrays, strict=True):
+        whole, size = (
+            torch.tensor(numbers, dtype=dtype, device="cpu"),
+            getattr(layouts(program.features), name).fixed_size,
+        )
+        tensors |= {name: whole.to(runtime().device), header: whole[:size].clone()}
+    return tensors
 
 
 def check_fits(needed: Sizes) -> None:

@@ -96,19 +96,24 @@ def test_sorting_the_particles_changes_no_bit(make, rounding):
 
 
 @pytest.mark.slow
-def test_sorting_the_particles_changes_no_gradient():
+@pytest.mark.parametrize("is_emitted", [False, True])
+def test_sorting_the_particles_changes_no_gradient(is_emitted):
+    """An order that suits the last step has particles that an emitter had not yet given in the first."""
+    tap = {"type": "emitter", "material": ELASTIC, "diameter": 0.05, "speed": 2.0, "capacity": 1500}
+    body = tap | {"position": [0, 0, 0.02]} if is_emitted else soft(box(0.05), [0, 0, 0.026], velocity=[1, 0, -0.5])
+
     def gradient(sort):
-        sim = scene({"cube": soft(box(0.05), [0, 0, 0.026])}).build(requires_grad=True, schedule="chunked")
-        x = sim["cube"].positions.detach()
-        v = (x.flip(-1) * 4 - x.new_tensor([0, 0, 0.5])).requires_grad_()
-        sim["cube"].set_velocities(v)
-        if sort:
-            sorted_now(sim)
-        sim.step(3)
-        return torch.autograd.grad((sim["cube"].positions * x).sum(), v)[0]
+        sim = scene({"body": body}).build(requires_grad=True, schedule="chunked")
+        modulus = torch.tensor(1e5, device=sim.device, requires_grad=True)
+        sim["body"].set_material(youngs_modulus=modulus)
+        for _ in range(3):
+            sim.step(4)
+            if sort:
+                sorted_now(sim)
+        return float(torch.autograd.grad(sim["body"].positions.square().sum(), modulus)[0])
 
     expected = gradient(False)
-    torch.testing.assert_close(gradient(True), expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
+    assert expected != 0 and gradient(True) == pytest.approx(expected, rel=1e-3, abs=0)
 
 
 def test_the_schedule_follows_the_scene(device):
