@@ -22,10 +22,9 @@ class Constants:
         both, self._fixed, self.tables = layouts(features), features.fixed_counts, dict[str, Table]()
         self.memories = arguments["integers"].but(constant=True), arguments["reals"].but(constant=True)
         for layout, whole, header in zip((both.integers, both.reals), self.memories, HEADERS, strict=True):
+            by_value = arguments[header].but(constant=True)
             for name, shape in layout.shapes.items():
-                self.tables[name] = layout.table(
-                    name, whole if "records" in shape else arguments[header].but(constant=True)
-                )
+                self.tables[name] = layout.table(name, whole if "records" in shape else by_value)
 
     def __getitem__(self, name: str) -> Scalar:
         return self._fixed[name] if name in self._fixed else self.tables[name][()]

@@ -54,9 +54,8 @@ class SoftBody:
         env = self._env
         if not env.features.sleep:
             return 1
-        return where(
-            self.before(slot)._asleep[()] == 0, 1, where(env.before.skipping[()] == 0, env.plan.substeps[()], 0)
-        )
+        asleep = where(env.before.skipping[()] == 0, env.plan.substeps[()], 0)
+        return where(self.before(slot)._asleep[()] == 0, 1, asleep)
 
     def has(self, trait: Callable[[type[Material]], bool]) -> Scalar:
         """Whether this body's law has a trait. Where the scene's laws agree, that is known as the kernel is traced."""
@@ -109,9 +108,8 @@ class SoftBody:
             fields = {"F": response.F, "J": response.F[0, 0], "history": response.history} | response.carried
             looseness = grains.looseness(response.F, response.history) if material.granular else 0.0
             kept = {name: fields[name] for name in material.particle_fields()}
-            kept |= (
-                {"_flowing": grains.flowing(before, self.elapsed, response.F - trial.F)} if material.granular else {}
-            )
+            if material.granular:
+                kept["_flowing"] = grains.flowing(before, self.elapsed, response.F - trial.F)
             with when(self.moves(slot)):
                 for name, value in kept.items() if keep else ():
                     getattr(after, name)[()] = value

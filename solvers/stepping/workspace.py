@@ -70,7 +70,7 @@ def allocate(needed: Sizes) -> dict[str, torch.Tensor]:
 def constants(program: Program, packing: Packing) -> dict[str, torch.Tensor]:
     """The model's integers and reals, and on the host their `HEADERS`."""
     arrays = packing.constants(Placement(program.fast_layout, packing.counts).sizes)
-    tensors, dtypes = {}, {"integers": torch.int32, "reals": runtime().dtype}
+    tensors, dtypes = dict[str, torch.Tensor](), {"integers": torch.int32, "reals": runtime().dtype}
     for (name, dtype), header, numbers in zip(dtypes.items(), HEADERS, arrays, strict=True):
         whole, size = (
             torch.tensor(numbers, dtype=dtype, device="cpu"),

@@ -67,6 +67,22 @@ def test_early_exit_wide_integers_and_derivative(device):
     assert sums.item() == (3 << 40) + 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_tables_that_go_by_value_are_read_anew_at_each_launch(device, dtype):
+    def body(counts, out, reals, shift):
+        counts, reals = counts.but(constant=True), reals.but(constant=True)
+        for i in parallel(lambda: counts[2], 2):
+            out[i] = reals[1] * (i ^ counts[0]) + shift
+        for i in parallel(lambda: counts[1], 2):
+            out[i] = out[i] * reals[0]
+
+    kernel = Kernel("tables", body, by_value=("counts", "reals"))
+    for counts, reals, expected in ([1, 1, 3], [2, 0.5], [3, 1, 2.5]), ([3, 0, 2], [7, -1], [-2, -1, 0]):
+        out = torch.zeros(3, dtype=dtype, device=device)
+        kernel(counts=torch.tensor(counts).int(), out=out, reals=torch.tensor(reals, dtype=dtype), shift=1.0)
+        assert out.tolist() == expected
+
+
 @pytest.mark.parametrize("target", access.TARGETS)
 def test_the_bitcode_is_that_of_the_text(target):
     llvm = pytest.importorskip("llvmlite.binding")

@@ -33,8 +33,8 @@ class Emitter:
 
     def __init__(self, builder: Any, real: Any, live: set[Value], salt: bytes = b"") -> None:
         self.builder, self.live = builder, live
-        self._offsets, self._tables = dict[Value, int](), dict[Value, int]()
         self._arguments: dict[Value, Any] = {}
+        self._offsets, self._tables = dict[Value, int](), dict[Value, int]()  # on a GPU: see `place`
         self.expressions: dict[Value, Any] = {}
         self._prologue, self._unnamed = Block(None), set[Value]()
         self._zeros: Any = None  # a vector, in the top-level loop being written

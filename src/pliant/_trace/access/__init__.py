@@ -20,11 +20,8 @@ TARGETS = {  # with their data layouts; a CPU's goes by `sys.platform`
     "win32": f"e-m:w-{_X86}",
     "darwin": "e-m:o-i64:64-i128:128-n32:64-S128",
 }
-RESIDENT_NAMES = {
-    1: "alone",
-    4: "in_fours",
-    5: "in_fives",
-}  # Taichi's for a kernel of which a multiprocessor holds so many blocks
+# Taichi's name for a kernel of which a multiprocessor holds so many blocks.
+RESIDENT_NAMES = {1: "alone", 4: "in_fours", 5: "in_fives"}
 _MOST_LOOPS = 32  # of such a kernel; any more are held in twos
 
 
