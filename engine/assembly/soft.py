@@ -50,6 +50,9 @@ def plan_bodies(assembly: Assembly) -> None:
     assert scene.domain is not None
     lay_grid(model.world, scene.domain)
     model.laws = sorted({law_of(entity.material) for entity in softs.values()}, key=lambda law: law.key)
+    if scene.domain.sleep and not any(_can_sleep(law.kind) for law in model.laws):
+        message = "is true, but liquids, and laws that carry fields of their own, never sleep. Remove it."
+        raise assembly.error(("domain", "sleep"), message)
     width, cell = max(len(law.kind.parameters()) for law in model.laws), model.world.cell_size
     fields: dict[str | None, int] = {}
     for index, (name, entity) in enumerate(softs.items()):
@@ -94,11 +97,16 @@ def add_particles(assembly: Assembly, model: Model, start: Start) -> None:
         _allow_sleep(assembly, model, start)
 
 
+def _can_sleep(kind: type[Material]) -> bool:
+    """Fields that a law carries may change with time alone."""
+    return not (kind.volume_only or kind.carries)
+
+
 def _allow_sleep(assembly: Assembly, model: Model, start: Start) -> None:
     """Left to itself, only in a bed of sand or snow so wide that much of it can be far from all that moves."""
     assert assembly.scene.domain is not None
     wanted, kinds = assembly.scene.domain.sleep, [model.laws[body.law].kind for body in model.bodies]
-    solids = [k for k, kind in enumerate(kinds) if not kind.volume_only and (wanted or kind.flows)]
+    solids = [k for k, kind in enumerate(kinds) if _can_sleep(kind) and (wanted or kind.flows)]
     if wanted is None:
         places = [start.particles[k]["x"][:, :2] for k in solids if start.state["used"][k]]
         wanted = bool(places) and np.ptp(np.concatenate(places), axis=0).max() > _SLEEP_FROM * model.world.cell_size

@@ -135,6 +135,7 @@ class SoftBody(Member):
 
     def set_positions(self, x: Values, envs: Envs = None) -> None:
         self._batch.write_state(self._field("x"), x, envs, "x", particles=True)
+        self._batch.wake(envs)
 
     def set_velocities(self, v: Values, envs: Envs = None) -> None:
         """Each particle's own spin follows the body's. It keeps its rate of strain, unless all get one velocity."""

@@ -3,19 +3,35 @@
 So its time passes slowly, but nothing is dropped: it keeps its stress and its velocity, a wave enters it without an
 echo, and a force that is out of balance gathers speed until it wakes. Times are in t₀ = √(Δx / g).
 
-- A particle is *quiet* once it has stayed near one place for a while. Its vibration is then damped, or a bed would ring
-  for many seconds. The damping is too weak to hold back anything that starts to move.
-- It is *still* once it has then been slow for a while. Any other *stirs* its column of cells, as does a jointed shape.
+- A particle's *drift* ū is its velocity, smoothed over t₀. It is *quiet* once that has been small for a while.
+- Then its vibration is damped, or a bed would ring for many seconds. Only a velocity that opposes the drift is, so
+  whatever goes on in one direction feels nothing.
+- It is *still* once it has been slow, and has not drifted, for a while longer. Any other *stirs* its column of cells,
+  as does a shape that has a joint.
 - Columns are awake as far from a stirred one as a wave can go in a step. Those on the *border* of that still give their
   mass and stress to the grid. Other particles of their chunks do so too, but reach no node that anything awake reads.
 
-A particle's `_rest` holds that place and that time. All is decided from the state, as a step opens.
+A particle's `_rest` holds ū, and how long it has been quiet. All is decided from the state, as a step opens.
 """
 
 from collections.abc import Iterator
 
 from pliant._trace import Array, Scalar, loop, when
-from pliant._trace.maths import array, clamp, floor, maximum, minimum, norm, sqrt, to_int, to_real, where
+from pliant._trace.maths import (
+    array,
+    clamp,
+    constant,
+    every,
+    floor,
+    less,
+    maximum,
+    minimum,
+    norm,
+    sqrt,
+    to_int,
+    to_real,
+    where,
+)
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Access, Alertness, ParticlePhase, Phase, Stage, only_if
@@ -25,9 +41,9 @@ from pliant.solvers.particles.soft_body import SoftBody
 from pliant.solvers.rigid import spatial
 from pliant.solvers.rigid.kinematics import link_twist
 
-_NEAR, _SLOW = 0.04, 0.005  # in Δx, and Δx / t₀
+_QUIET_DRIFT, _STILL_DRIFT, _STILL_SPEED = 0.1, 2e-4, 5e-3  # in Δx / t₀
 _QUIET_AFTER, _STILL_AFTER = 3.0, 5.0  # in t₀
-_DAMPING, _MOST_DAMPING = 2.0, 0.03  # in 1 / t₀, and g
+_DAMPING, _MOST_DAMPING = 4.0, 0.05  # in 1 / t₀, and g
 _BY_PARTICLE, _BY_SHAPE = 1, 2  # what stirs a column; by a shape, nothing is quiet
 
 
@@ -35,6 +51,7 @@ def phases(features: Features) -> Stage:
     """For the end of a step's opening, when its substeps are counted."""
     return only_if(
         features.sleep,
+        Phase(_begin, differentiable=False),
         Phase(_clear_chunk, "chunks", many=True, differentiable=False),
         Phase(_clear_column, "columns", many=True, differentiable=False),
         *only_if(features.dofs, Phase(_watch_shape, "shapes", differentiable=False)),
@@ -47,16 +64,24 @@ def phases(features: Features) -> Stage:
 
 
 def damped(env: Env, body: SoftBody, slot: Scalar, v: Array) -> Array:
-    """A particle's velocity after a substep's damping, if it is quiet."""
+    """For G2P: a particle's velocity after any damping. Its drift is brought up to date."""
     if not env.features.sleep:
         return v
-    rate = minimum(_DAMPING * _tempo(env), _MOST_DAMPING * norm(env.world.gravity) / norm(v))
-    return v * where(body.before(slot)._rest[3] >= _QUIET_AFTER, maximum(1 - body.h * rate, 0.0), 1.0)
+    rest, tempo = body.before(slot)._rest[()], _tempo(env)
+    for axis, drift in enumerate(rest[:3]):
+        body.after(slot)._rest[axis] = constant(drift + (v[axis] - drift) * minimum(body.h * tempo, 1.0))
+    opposing = where(less(v * rest[:3], 0.0) & (rest[3] >= _QUIET_AFTER), v, 0.0)
+    rate = minimum(_DAMPING * tempo, _MOST_DAMPING * norm(env.world.gravity) / norm(opposing))
+    return v - opposing * minimum(body.h * rate, 1.0)
 
 
 def _tempo(env: Env) -> Scalar:
     """1 / t₀ [1/s]. Without gravity nothing sleeps."""
     return sqrt(norm(env.world.gravity) / env.world.cell_size)
+
+
+def _begin(env: Env, _: Scalar) -> None:
+    env.after.skipping[()] = 0.0
 
 
 def _clear_chunk(env: Env, place: Scalar) -> None:
@@ -91,19 +116,20 @@ def _stir_around(env: Env, link: Scalar, point: Array, radius: Scalar) -> None:
     pose, twist = env.scratch.pose[link], link_twist(env, link, env.before.qd)
     arm = spatial.rotate(pose[3:], point)
     reach = radius + (norm(spatial.point_velocity(twist, arm)) + norm(twist[3:]) * radius) * env.world.dt
-    for _, column in _columns(env, _place(env, pose[:3] + arm - reach), _place(env, pose[:3] + arm + reach)):
-        env.grid.notes.stirred.update("max", column, _BY_SHAPE)
+    lower, upper = pose[:3] + arm - reach, pose[:3] + arm + reach
+    with when(every([*less(lower, env.world.upper), *less(env.world.lower, upper)])):
+        for _, column in _columns(env, _place(env, lower), _place(env, upper)):
+            env.grid.notes.stirred.update("max", column, _BY_SHAPE)
 
 
 def _watch_particle(env: Env, body: SoftBody, slot: Scalar) -> None:
-    particle, world, stirred = body.before(slot), env.world, env.grid.notes.stirred
-    x, v, rest = particle.x[()], particle.v[()], particle._rest[()]
-    column, tempo = _column(env, x), _tempo(env)
-    already = stirred.but(contended=True)[column]
-    stays = (norm(x - rest[:3]) < _NEAR * world.cell_size) & (already != _BY_SHAPE) & (env.body(body.index).sleeps != 0)
-    is_slow = norm(v) < _SLOW * world.cell_size * tempo
-    time = where(stays, minimum(rest[3] + world.dt * tempo, where(is_slow, _STILL_AFTER, _QUIET_AFTER)), 0.0)
-    body.after(slot)._rest[()] = array([*where(stays, rest[:3], x), time])
+    particle, stirred, tempo = body.before(slot), env.grid.notes.stirred, _tempo(env)
+    column, rest, unit = _column(env, particle.x[()]), particle._rest[()], env.world.cell_size * tempo
+    already, drift = stirred.but(contended=True)[column], norm(rest[:3])
+    is_quiet = (drift < _QUIET_DRIFT * unit) & (already != _BY_SHAPE) & (env.body(body.index).sleeps != 0)
+    is_slow = (drift < _STILL_DRIFT * unit) & (norm(particle.v[()]) < _STILL_SPEED * unit)
+    time = where(is_quiet, minimum(rest[3] + env.world.dt * tempo, where(is_slow, _STILL_AFTER, _QUIET_AFTER)), 0.0)
+    body.after(slot)._rest[3] = time
     with when((time < _STILL_AFTER) & (already == 0)):
         stirred.update("max", column, _BY_PARTICLE)
 

@@ -155,8 +155,6 @@ def _note_substep(env: Env, _: Scalar) -> None:
 
 def _count_step(env: Env, _: Scalar) -> None:
     env.after.steps[()] = env.before.steps[()] + 1
-    if env.features.sleep:
-        env.after.skipping[()] = 0.0
 
 
 def _store_stress(env: Env, body: SoftBody, slot: Scalar) -> None:

@@ -1,25 +1,28 @@
-"""Material that sleeps costs less, and nothing else about it shows."""
+"""Material that sleeps costs less, and what moves on it goes as it would without sleep."""
+
+from typing import ClassVar
 
 import pytest
 import torch
 from scenery import G, box, check, rigid, series, soft
 
 import pliant
+from pliant.materials import Sand
 from pliant.solvers.model.phases import Alertness
 
 LENGTH, WIDTH, DEPTH, CELL = 2.7, 0.12, 0.09, 0.03
 SETTLING = 60  # steps
 
 
-def bed(sleep=None, length=LENGTH, **more):
-    """A ball hangs over one end of it."""
+def bed(sleep=None, length=LENGTH, substeps=10, **more):
+    """A ball lies on one end of it."""
     entities = {
         "ground": rigid({"type": "plane"}, fixed=True, friction=1.0),
         "sand": soft(box(length, WIDTH, DEPTH), [length / 2, 0, DEPTH / 2], "dry_sand"),
-        "ball": rigid({"type": "sphere", "radius": 0.05}, [0.2, 0, 5], density=3000),
+        "ball": rigid({"type": "sphere", "radius": 0.05}, [0.2, 0, DEPTH + 0.05], density=3000),
     }
     domain = {"lower": [0, -WIDTH / 2, -CELL], "upper": [length, WIDTH / 2, 0.4], "cell_size": CELL, "sleep": sleep}
-    return pliant.Scene.from_dict({"dt": 0.01, "substeps": 10, "domain": domain, "entities": entities | more})
+    return pliant.Scene.from_dict({"dt": 0.01, "substeps": substeps, "domain": domain, "entities": entities | more})
 
 
 def settled(scene, **options):
@@ -57,12 +60,38 @@ def test_only_a_wide_bed_sleeps_unless_the_scene_says_otherwise():
     assert not (sleeps(False) or sleeps(length=0.6) or sleeps(**rubber))
 
 
+def test_what_changes_with_time_alone_never_sleeps():
+    class Ageing(Sand):
+        carries: ClassVar = {"age": 0.0}
+
+    for material in Ageing(youngs_modulus=1e5), "water":
+        body = soft(box(LENGTH, WIDTH, DEPTH), [LENGTH / 2, 0, DEPTH / 2], material)
+        assert not bed(sand=body).build().info()["sleep"]
+        with pytest.raises(pliant.InputError, match=r"domain\.sleep: is true, but .* never sleep"):
+            bed(True, sand=body)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("speed", [5e-4, 2e-3])
+def test_a_slab_that_is_pushed_slowly_slides_whole_against_its_friction_alone(speed):
+    slab = soft(box(LENGTH - 0.2, WIDTH, DEPTH), [LENGTH / 2, 0, DEPTH / 2], {"type": "snow", "youngs_modulus": 3e5})
+    plate = rigid(box(0.04, 0.3, 0.3), [0.08, 0, 0.16], kinematic=True, velocity=[speed, 0, 0], friction=0.0)
+    ground = rigid({"type": "plane"}, fixed=True, friction=0.03)
+    sim = bed(substeps="auto", sand=slab, ball=plate, ground=ground).build()
+    sim.step(400)
+    before = sim["sand"].positions[0, :, 0]
+    force = series(sim, 100, sim["ball"].contact_force).mean(0)
+    check("the far end's speed [m/s]", (sim["sand"].positions[0, :, 0] - before)[before > 2].mean(), speed, rel=0.1)
+    check("the force [N]", -force[0, 0], 0.03 * G * float(sim["sand"].masses.sum()), rel=0.03)
+
+
 def test_a_bed_falls_asleep_but_for_the_ball_and_the_ground_still_bears_it(resting):
     sim = from_rest(resting)
     force = series(sim, 10, sim["ground"].contact_force).mean(0)
     x, skipped = sim["sand"].positions[..., 0], sim._batch.stepper.planned("alertness") == Alertness.ASLEEP
     assert asleep(sim)[x > 1].all() and not asleep(sim)[x < 0.5].any() and skipped.float().mean() > 0.5
-    check("the ground's load [N]", -force[0, 2], float(sim["sand"].masses.sum()) * G, rel=0.005)
+    mass = float(sim["sand"].masses.sum() + sim["ball"].mass)
+    check("the ground's load [N]", -force[0, 2], mass * G, rel=0.005)
 
 
 def test_a_ball_lands_on_sleeping_sand_as_on_any_other(resting):
@@ -172,10 +201,10 @@ def test_the_gradient_through_waking_and_sleeping_sand_is_the_finite_difference(
 def test_what_is_poured_or_laid_on_a_bed_ends_where_it_would_without_sleep(falling):
     def end(sleep):
         sim = settled(bed(sleep, falling=falling | {"position": [2.0, 0, 0.2]}))
+        assert sleep is False or asleep(sim).any()
         if falling["type"] == "emitter":
             sim["falling"].set_emitting(True)
         sim.step(25)
-        assert sleep is False or asleep(sim).any()
         return sim["falling"].center_of_mass
 
     torch.testing.assert_close(end(None), end(False), rtol=0, atol=0.1 * CELL)
