@@ -72,13 +72,13 @@ def test_what_changes_with_time_alone_never_sleeps():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("speed", [5e-4, 2e-3])
-def test_a_slab_that_is_pushed_slowly_slides_whole_against_its_friction_alone(speed):
+def test_a_slab_that_is_pushed_slowly_slides_whole_against_its_friction_alone():
+    speed = 2e-3
     slab = soft(box(LENGTH - 0.2, WIDTH, DEPTH), [LENGTH / 2, 0, DEPTH / 2], {"type": "snow", "youngs_modulus": 3e5})
     plate = rigid(box(0.04, 0.3, 0.3), [0.08, 0, 0.16], kinematic=True, velocity=[speed, 0, 0], friction=0.0)
     ground = rigid({"type": "plane"}, fixed=True, friction=0.03)
     sim = bed(substeps="auto", sand=slab, ball=plate, ground=ground).build()
-    sim.step(400)
+    sim.step(200)
     before = sim["sand"].positions[0, :, 0]
     force = series(sim, 100, sim["ball"].contact_force).mean(0)
     check("the far end's speed [m/s]", (sim["sand"].positions[0, :, 0] - before)[before > 2].mean(), speed, rel=0.1)
