@@ -123,6 +123,9 @@ class Kernel:
             with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
                 bound = _compiled(running, self._compiled_name, traced, traced.live, place, salt=os.urandom(8))
             entry.write(code := ptx.captured(bound([])))
+        if ptx.ARGUMENTS not in code:  # it has nothing to do, as the adjoint of a stage without gradients
+            self._launch = lambda _: None
+            return
         module = ptx.Module(code, traced, layout, config.saturating_grid_dim)
         self._launch = partial(program.in_stream_order, module.launch)
 

@@ -20,6 +20,7 @@ from pliant._trace.values import Value
 
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 GOES = Value("argument", (), "int", "goes")
+ARGUMENTS = b"pliant_arguments"  # the constant memory of `access/cuda.ll`
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
 
 
@@ -85,7 +86,7 @@ class Module:
         module, launches, self._address, room = ctypes.c_void_p(), [], ctypes.c_void_p(), ctypes.c_size_t()
         _call("cuCtxSetCurrent", _primary_context())
         _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
-        _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, b"pliant_arguments")
+        _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, ARGUMENTS)
         assert self._size.value <= room.value
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
         for (name, _), teams in zip(entries, _loops(traced), strict=True):
