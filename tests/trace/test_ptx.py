@@ -96,6 +96,18 @@ def test_equal_kernels_compile_where_nothing_can_be_cached(tmp_path):
             assert y.tolist() == [0, 5.5, 5.5, 1, 1, 1]
 
 
+def test_a_kernel_may_have_nothing_to_do(device):
+    """As the adjoint of a stage without gradients. A GPU's code then has no memory for arguments."""
+
+    def body(x):
+        for i in parallel(3, 4, 1):
+            x[i] * 2
+
+    kernel, x = Kernel("idle", body), torch.ones(3, device=device)
+    kernel(x=x)
+    assert kernel.is_compiled and x.tolist() == [1, 1, 1]
+
+
 def test_the_switch_stops_every_loop():
     def body(x, y):
         scaling(2.0, x, y, 3, 0.5)

@@ -179,7 +179,7 @@ def test_the_gradient_through_waking_and_sleeping_sand_is_the_finite_difference(
     push = torch.ones((), dtype=torch.float64, device=sim.device)
     found = torch.autograd.functional.jacobian(loss, push)
     with torch.no_grad():
-        torch.testing.assert_close(found, (loss(push + 1e-7) - loss(push - 1e-7)) / 2e-7, rtol=1e-3, atol=0)
+        torch.testing.assert_close(found, (loss(push + 1e-6) - loss(push - 1e-6)) / 2e-6, rtol=1e-3, atol=0)
 
 
 @pytest.mark.slow

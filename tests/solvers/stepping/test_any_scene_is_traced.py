@@ -1,5 +1,6 @@
 """The verifier accepts every kernel of any mix of entities, on each schedule of both devices. Nothing is compiled."""
 
+import ctypes
 import random
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import pytest
 import yaml
 
 import pliant
-from pliant._trace import Kernel
+from pliant._trace import Kernel, ptx
 from pliant._trace.trace import trace
+from pliant.solvers.model.environment import HEADERS
 from pliant.solvers.stepping import kernels, schedule
 from pliant.solvers.stepping.schedule import Schedule
 
@@ -23,6 +25,7 @@ def some_of_everything(draw):
     del data["entities"]["crane"]["start"]  # which needs a kernel to run
     entities = {name: entity for name, entity in data["entities"].items() if name in names}
     given = {"dt": 1e-4, "substeps": draw.choice(["auto", 4]), "domain": data["domain"], "entities": entities}
+    given["domain"] |= {"sleep": True} if "beam" in names and draw.random() < 0.5 else {}
     return pliant.Scene.from_dict(given, EVERYTHING.parent)
 
 
@@ -34,7 +37,9 @@ def test_the_verifier_accepts_a_scenes_kernels(seed, monkeypatch):
 
     def verify(kernel, **arguments):
         if kernel.name not in traced:
-            trace(kernel.body, arguments)
+            program = trace(kernel.body, arguments)
+            used = [symbol for symbol in program.symbols.values() if symbol in program.live]
+            assert ctypes.sizeof(ptx.argument_layout(used, program, HEADERS)) < 4096
             traced.add(kernel.name)
 
     lanes = 64 if on_gpu else 1
