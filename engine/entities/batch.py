@@ -83,7 +83,7 @@ class Batch:
     def wake(self, envs: Envs) -> None:
         """For a change that sleeping material must feel in the next step."""
         if self.features.sleep:
-            self.write_state(self._rest, 0.0, envs, "envs", particles=True)
+            self.write_state(self._rest, 0.0, envs, "_rest", particles=True)
 
     @cached_property
     @outlasting_inference

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pliant._trace import Memory, Scalar
@@ -70,10 +71,8 @@ class Binding:
             self._row("output", index, sizes["particle_slots"] * 9),
         )
         if schedule.sorted:
-            numbers, slots = (
-                self._row(n, index, sizes["particle_slots"]) for n in ("number_of_slot", "slot_of_number")
-            )
-            env.order, env.is_sorted = (numbers, slots), self._arguments["is_sorted"] != 0
+            row = partial(self._row, row=index, size=sizes["particle_slots"])
+            env.order, env.is_sorted = (row("number_of_slot"), row("slot_of_number")), self._arguments["is_sorted"] != 0
         if features.touch and schedule.concurrent and not schedule.adjoint:
             env.touch_sums = self._row("touch_sums", index, 3 * sizes["taxels"]).but(atomic=True)
         if features.soft:

@@ -72,10 +72,8 @@ def constants(program: Program, packing: Packing) -> dict[str, torch.Tensor]:
     arrays = packing.constants(Placement(program.fast_layout, packing.counts).sizes)
     tensors, dtypes = dict[str, torch.Tensor](), {"integers": torch.int32, "reals": runtime().dtype}
     for (name, dtype), header, numbers in zip(dtypes.items(), HEADERS, arrays, strict=True):
-        whole, size = (
-            torch.tensor(numbers, dtype=dtype, device="cpu"),
-            getattr(layouts(program.features), name).fixed_size,
-        )
+        whole = torch.tensor(numbers, dtype=dtype, device="cpu")
+        size = getattr(layouts(program.features), name).fixed_size
         tensors |= {name: whole.to(runtime().device), header: whole[:size].clone()}
     return tensors
 
