@@ -114,7 +114,11 @@ def test_sand_that_is_thrown_wakes_what_it_lands_on(resting):
         chosen = ((x[..., 0] - 1.3).abs() < 0.06)[..., None]
         sim["sand"].set_positions(x + chosen * x.new_tensor([0, 0, 0.1]))
         sim["sand"].set_velocities(chosen * x.new_tensor([3.0, 0, 0.5]))
-        sim.step(35)
+        if sleep is None:  # setting positions woke the whole bed
+            sim["sand"]._field("_rest").write(sim._batch.state, resting.arrays["particles/sand/_rest"], None, "_rest")
+        sim.step()
+        assert sleep is False or asleep(sim)[x[..., 0] > 1.9].all()
+        sim.step(34)
         return sim["sand"].positions[chosen[..., 0]].mean(0)
 
     landed = thrown(None)
