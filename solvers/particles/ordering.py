@@ -61,8 +61,7 @@ class Sorter:
         self._packing, self._steps, self.has_sorted = packing, 0, False
         self._share = torch.zeros((), dtype=torch.float32, device="cpu", pin_memory=device.type == "cuda")
         self._numbers = self._slots = torch.zeros(1, dtype=torch.int32, device=device)
-        self._tiles = torch.tensor(_tiles(packing), dtype=torch.int32, device=device)
-        self._copy = torch.empty(0)
+        self._copy = self._tiles = torch.empty(0)  # made at the first sort, which most scenes never need
 
     @property
     def order(self) -> dict[str, Any]:
@@ -102,7 +101,8 @@ class Sorter:
             order = torch.argsort(keys[:, : body.capacity], stable=True)  # so slots not yet used stay at the end
             numbers[:, body.first : body.first + body.capacity] = order + body.first
         slots = torch.empty_like(numbers).scatter_(1, numbers.long(), in_order.expand_as(numbers))
-        self._copy = self._copy if self._copy.numel() else torch.zeros_like(state)
+        if not self._copy.numel():
+            self._tiles, self._copy = numbers.new_tensor(_tiles(packing)), torch.zeros_like(state)
         self._numbers, self._slots, self.has_sorted = numbers, slots, True
 
     def _moved(self, source: torch.Tensor, target: torch.Tensor, origins: torch.Tensor) -> torch.Tensor:
