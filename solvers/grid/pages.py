@@ -19,6 +19,11 @@ _NODES = BLOCK**3
 _SPARE, _FIRST = 1, 2
 
 
+def blocks(env: Env) -> Array:
+    """How many the domain has along each axis."""
+    return (env.world.nodes + (BLOCK - 1)) // BLOCK
+
+
 class PagedStorage:
     """Nodes are numbered through slabs, then pages, then x, y and z.
 
@@ -57,7 +62,7 @@ class PagedStorage:
         return node // self._slab() * self._owners() + self._key_of(node) % self._owners()
 
     def cell(self, node: Scalar) -> Array:
-        (_, wide, high), block = self._blocks(), self._key_of(node) // self._owners()
+        (_, wide, high), block = blocks(self._env), self._key_of(node) // self._owners()
         corner = array([block // high // wide, block // high % wide, block % high]) * BLOCK
         return corner + array([node // BLOCK**2, node // BLOCK, node]) % BLOCK
 
@@ -93,11 +98,8 @@ class PagedStorage:
     def _slab(self) -> Scalar:
         return self._env.count("pages") * _NODES
 
-    def _blocks(self) -> Array:
-        return (self._env.world.nodes + (BLOCK - 1)) // BLOCK
-
     def _key(self, owner: Scalar, block: Array) -> Scalar:
-        (_, wide, high), step = self._blocks(), self._owners()
+        (_, wide, high), step = blocks(self._env), self._owners()
         return owner + block[0] * (wide * high * step) + block[1] * (high * step) + block[2] * step
 
     def _page(self, node: Scalar) -> Scalar:

@@ -33,8 +33,9 @@ class Packing:
         self.counts = counts = _counts(model, self._arrays)
         extent = model.world.nodes.astype(object)  # Python's integers, which cannot overflow
         owners = counts["fields"] if features.sparse and features.pages_by_field else 1
-        counts["blocks"], counts["pages"] = (-(-extent // BLOCK)).prod() * owners * features.sparse, self.pages
-        counts["columns"] = (-(-extent[:2] // BLOCK)).prod() * features.sleep
+        blocks = -(-extent // BLOCK)
+        counts["blocks"], counts["pages"] = blocks.prod() * owners * features.sparse, self.pages
+        counts["columns"] = blocks[:2].prod() * features.sleep
         room = self.pages * BLOCK**3 if features.sparse else extent.prod()
         self.nodes = room * (counts["fields"] // owners) * features.sides  # that a grid has memory for
         counts["dirty_capacity"] = min(self.nodes, 27 * model.particle_slots)

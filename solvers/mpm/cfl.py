@@ -58,7 +58,7 @@ def allow_for_shape(env: Env, index: Scalar) -> None:
     arm = spatial.rotate(pose[3:], shape.position)
     middle, is_plane = (world.lower + world.upper) / 2, shape.form == Form.PLANE
     radius = where(is_plane, norm(pose[:3] + arm - middle) + norm(world.upper - middle), norm(shape.size))
-    speed = norm(spatial.point_velocity(twist, arm)) + norm(twist[3:]) * radius
+    speed = spatial.greatest_speed(twist, arm, radius)
     reach = world.upper - middle + radius + speed * world.dt
     with when(every(abs(x) < limit for x, limit in zip(pose[:3] + arm - middle, reach, strict=True))):
         _allow_for(env, speed)

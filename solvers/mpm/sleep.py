@@ -32,6 +32,7 @@ from pliant._trace.maths import (
     to_real,
     where,
 )
+from pliant.solvers.grid.pages import blocks
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.phases import Access, Alertness, ParticlePhase, Phase, Stage, only_if
@@ -115,7 +116,7 @@ def _stir_around(env: Env, link: Scalar, point: Array, radius: Scalar) -> None:
     """The columns that a ball on a link may pass in this step."""
     pose, twist = env.scratch.pose[link], link_twist(env, link, env.before.qd)
     arm = spatial.rotate(pose[3:], point)
-    reach = radius + (norm(spatial.point_velocity(twist, arm)) + norm(twist[3:]) * radius) * env.world.dt
+    reach = radius + spatial.greatest_speed(twist, arm, radius) * env.world.dt
     lower, upper = pose[:3] + arm - reach, pose[:3] + arm + reach
     with when(every([*less(lower, env.world.upper), *less(env.world.lower, upper)])):
         for _, column in _columns(env, _place(env, lower), _place(env, upper)):
@@ -153,7 +154,7 @@ def _decide(env: Env, body: SoftBody, slot: Scalar, chunk: Chunk) -> None:
 
 def _extent(env: Env) -> Array:
     """The columns along x and y. Each is `BLOCK` cells wide, and as high as the domain."""
-    return (env.world.nodes[:2] + (BLOCK - 1)) // BLOCK
+    return blocks(env)[:2]
 
 
 def _place(env: Env, x: Array) -> Array:

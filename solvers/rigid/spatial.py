@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pliant._trace import Array
+from pliant._trace import Array, Scalar
 from pliant._trace.maths import IDENTITY, array, atan2, cos, cross, cross_matrix, norm, sign, sin, unit, where, zeros
 
 NO_POSE = array([0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0])
@@ -65,6 +65,11 @@ def cross_force(motion: Array, force: Array) -> Array:
 
 def point_velocity(twist: Array, arm: Array) -> Array:
     return twist[:3] + cross(twist[3:], arm)
+
+
+def greatest_speed(twist: Array, arm: Array, radius: Scalar) -> Scalar:
+    """A bound for every point of a ball whose centre is at `arm`."""
+    return norm(point_velocity(twist, arm)) + norm(twist[3:]) * radius
 
 
 def wrench(force: Array, arm: Array) -> Array:
