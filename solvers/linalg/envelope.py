@@ -3,7 +3,8 @@
 Row i is zero before the column `reach(i)`, and so is that row of the factor. What is stored there is never read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from pliant._trace.maths import maximum, minimum, sqrt, where
 from pliant.solvers.linalg.cholesky import SMALLEST_PIVOT, total
 from pliant.solvers.runtime.warp import ALONE, Warp
 
-_AT_ONCE = 4  # columns that share a test of whether the matrix has them
+_AT_ONCE = 6  # columns that share a test of whether the matrix has them
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,8 @@ class Envelope:
         a, n, warp, lane = self.a, self.n, self.warp, self.warp.lane
         own, row = minimum(lane, n - 1), [Variable(0.0) for _ in range(warp.lanes)]
         reach, x, own_inverse = self.reach(own), Variable(b[own]), Variable(0.0)
-        for first in range(0, warp.lanes, _AT_ONCE):
-            with when(first < n):
-                for k in range(first, first + _AT_ONCE):
-                    row[k].set(where(k >= reach, a[own, minimum(k, own)], 0.0))
+        for k in _unrolled(0, n, warp.lanes):
+            row[k].set(where(k >= reach, a[own, minimum(k, own)], 0.0))
         warp.sync()
         for j in loop(n):
             entry = row[0].get()
@@ -100,10 +99,8 @@ class Envelope:
             x.add(-ratio * warp.real_of(x.get(), j))
             with when((lane > j) & (lane < n)):
                 a[lane, j] = ratio
-            for first in range(1, warp.lanes, _AT_ONCE):
-                with when(first < n - j):
-                    for k in range(first, min(first + _AT_ONCE, warp.lanes)):
-                        row[k - 1].set(row[k].get() - ratio * warp.real_of(entry, j + k))
+            for k in _unrolled(1, n - j, warp.lanes):
+                row[k - 1].set(row[k].get() - ratio * warp.real_of(entry, j + k))
         warp.sync()
         x.set(x.get() * own_inverse.get())
         for back in loop(1, n):
@@ -115,3 +112,12 @@ class Envelope:
 
     def _root(self, j: Scalar) -> Scalar:
         return sqrt(maximum(self.a[j, j], SMALLEST_PIVOT))
+
+
+def _unrolled(start: int, stop: Scalar, most: int) -> Iterator[int]:
+    """Columns from `start` up to `stop`, or a few beyond. The tests nest, so that the first to fail is the last."""
+    with ExitStack() as tests:
+        for first in range(start, most, _AT_ONCE):
+            if first > start:
+                tests.enter_context(when(first < stop))
+            yield from range(first, min(first + _AT_ONCE, most))

@@ -53,7 +53,7 @@ def _converged(env: Env, island: Island, warp: Warp) -> Scalar:
         dof, (error, speed) = island.dof(place), own.get()
         error = maximum(error, abs(scratch.residual[dof]) / island.hessian[place, place])
         own.set([error, largest([speed, abs(env.before.qd[dof]), abs(scratch.change[dof])])])
-    error, speed = map(warp.greatest, own.get())
+    error, speed = warp.greatest(own.get())
     return warp.agreed((error <= 30 * env.features.epsilon * speed) | ~env.finite([error]))
 
 

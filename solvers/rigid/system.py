@@ -6,7 +6,7 @@
 from collections.abc import Callable, Iterator
 
 from pliant._trace import Scalar, Table, Variable, loop
-from pliant._trace.maths import constant, maximum, minimum, where
+from pliant._trace.maths import array, constant, maximum, minimum, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import joint_forces
 from pliant.solvers.rigid.contact import solving as contact
@@ -114,7 +114,7 @@ class Line(_Gatherer):
             self._load(env, self)
         force, damping = contact.along(env, self._island, warp, step) if env.features.rigid_contact else (0.0, 0.0)
         descent = self._unforced - step * self._inertia + self._h * (self._force.get() + force)
-        return warp.total(descent), warp.total(self._inertia + self._h * (self._damping.get() + damping))
+        return tuple(warp.total(array([descent, self._inertia + self._h * (self._damping.get() + damping)])))
 
     def terms(self, count: Scalar) -> Iterator[Scalar]:
         return self._warp.each(0, count)

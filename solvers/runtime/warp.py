@@ -4,8 +4,12 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from pliant._trace import Scalar, loop, of_lane, reconverge, when
+import numpy as np
+
+from pliant._trace import Array, Scalar, loop, of_lane, reconverge, when
 from pliant._trace.maths import bits, maximum, to_int, to_long, where
 
 WARP = 32  # lanes
@@ -32,22 +36,23 @@ class Warp:
         if self.lanes > 1:
             reconverge()
 
-    def total(self, x: Scalar) -> Scalar:
-        """The sum of a real over the lanes, in a fixed order."""
+    def total(self, x: Scalar | Array) -> Any:
+        """The sum of a real over the lanes, in a fixed order. Several at once wait for each other less."""
         return self._combined(operator.add, x)
 
-    def greatest(self, x: Scalar) -> Scalar:
+    def greatest(self, x: Scalar | Array) -> Any:
         return self._combined(maximum, x)
 
     def agreed(self, condition: Scalar) -> Scalar:
         """The first lane's. Fast math may round differently in different lanes, and they must not part for good."""
         return of_lane(where(condition, 1, 0), 0) != 0 if self.lanes > 1 else condition
 
-    def _combined(self, combine: Callable[[Scalar, Scalar], Scalar], x: Scalar) -> Scalar:
+    def _combined(self, combine: Callable[[Scalar, Scalar], Scalar], x: Scalar | Array) -> Any:
         """A butterfly, which leaves the same bits in every lane."""
         for level in range(self.lanes.bit_length() - 1):
             bit = 1 << level
-            x = combine(x, self.real_of(x, self.lane + bit - 2 * (self.lane & bit)))
+            theirs = np.frompyfunc(partial(self.real_of, lane=self.lane ^ bit), 1, 1)
+            x = combine(x, theirs(np.asarray(x, dtype=object)))
         return x
 
     def real_of(self, x: Scalar, lane: Scalar) -> Scalar:
