@@ -214,7 +214,8 @@ class Stepper:
     def _in_stages(self, start: Callable[..., None], between: Callable[[], None], substeps: int) -> None:
         def run(name: str, first: int = 0) -> None:
             if self.schedule.chunked:
-                start(name, first=first)
+                # Where all take as many substeps, a launch need not know which it is, and a GPU is told nothing new.
+                start(name, first=first * self.packing.features.automatic_substeps)
             else:
                 span = {"opens": int(name == "opening"), "last": (first + 1) * (name == "substep")}
                 start("advance", first=first, closes=int(name == "closing"), **span)

@@ -80,6 +80,7 @@ class Module:
     def __init__(self, ptx: bytes, traced: Trace, layout: type[ctypes.Structure], most_blocks: int) -> None:
         self._layout, self._size, self._lock = layout, ctypes.c_size_t(ctypes.sizeof(layout)), threading.Lock()
         self._conversions = [_conversion(kind) for _, kind, *_ in layout._fields_[:-1]]
+        self._sent = b""
         self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, which they take but never read
         self._by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
 
@@ -103,7 +104,9 @@ class Module:
         arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)], 1)
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
-            _call("cuMemcpyHtoDAsync_v2", self._address, ctypes.byref(arguments), self._size, None)
+            if (given := bytes(arguments)) != self._sent:
+                _call("cuMemcpyHtoDAsync_v2", self._address, given, self._size, None)
+                self._sent = given
             _call(*self._start)
 
 
