@@ -18,6 +18,7 @@ class Encoding:
         squeeze: The sums include a liquid's mass times its 1 − J, and the results the change of that.
         flip: The sums go on with the impulse of forces alone, and the results with the velocity without it.
         looseness: Last come the grains' mass times their looseness, and the mean of that.
+        sides: 2 if each node has a copy for what lies beyond a thin wall, or else 1.
         fixed_point: Sums are integers, which do not depend on the order of their terms.
         in_place: A node's results overwrite its sums.
         in_vectors: A CPU handles four of a node's numbers at once.
@@ -28,6 +29,7 @@ class Encoding:
     squeeze: bool
     flip: bool
     looseness: bool
+    sides: int
     fixed_point: bool
     in_place: bool
     in_vectors: bool

@@ -237,7 +237,7 @@ _NOTES: dict[str, Shape] = {
     "touch_count": ("particle_slots",),  # of the walls that a solid's particle touches: see `coupling.springs`
     "touches": ("touch_slots", 3),
     "across": ("particle_slots",),  # a bit for each node of its stencil that lies beyond a thin wall
-    "chunk_box": ("chunks", 2, 3),
+    "window": ("chunks", 8),  # of the span that begins there: its corner, extent and sides, and how many chunks it has
 }
 # Only a sparse grid has these. See `grid.pages`.
 _SPARSE_NOTES: dict[str, Shape] = {"pages_used": (), "block_of_page": ("pages",), "page_of_block": ("blocks",)}

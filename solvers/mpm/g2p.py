@@ -47,9 +47,9 @@ def _gather(env: Env, body: SoftBody, slot: Scalar, window: G2PWindow | None) ->
     if window is None:
         sums = unrolled_moments(from_grid)
     else:
-        result, inside = Variable(zeros(4, count)), window.holds(stencil.base) & (across == 0)
+        result, inside = Variable(zeros(4, count)), window.holds(stencil.base, across)
         with when(inside):
-            result.set(unrolled_moments(partial(window.read, window.place(stencil.base))))
+            result.set(unrolled_moments(partial(window.read, window.place(stencil.base), across)))
         with when(~inside):
             result.set(_needed(_moments(grid.encoding, stencil, from_grid, unrolled=False)[:, :count]))
         sums = result.get()

@@ -1,4 +1,4 @@
-"""The window from which G2P reads the results of a chunk's nodes."""
+"""The window from which G2P reads the results of a span's nodes."""
 
 from functools import cached_property, partial
 
@@ -23,9 +23,14 @@ class G2PWindow(Window):
         """Channels lie apart on a GPU, to spread over banks; and together on a CPU, to share a vector register."""
         return place * self._channels + channel if self._team.lanes == 1 else place + channel * self._places
 
+    def cover(self, env: Env, first: Chunk) -> Scalar:
+        """Lays it where P2G's was, for the span that begins at `first`. Returns how many chunks that has."""
+        *box, sides, count = env.grid.notes.window[first.index]
+        self._lay(array(box[:3]), array(box[3:]), sides if env.features.thin_walls else 1)
+        return count
+
     def fill(self, env: Env, chunk: Chunk) -> None:
-        """Copies in the results of the nodes that the chunk's P2G reached."""
-        self._lay(*env.grid.notes.chunk_box[chunk.index])
+        """Copies in the results of its nodes."""
         count = self._encoding.meaningful
         for batch in self._batches(env, chunk):
             for exists, place, results in [(exists, place, env.grid.results[node]) for exists, place, node in batch]:
@@ -34,8 +39,8 @@ class G2PWindow(Window):
                     for channel in range(count) if self._results.adjoint else ():
                         self._values[self._index(place, count + channel)] = 0.0
 
-    def read(self, place: Scalar, steps: Steps) -> Array:
-        place = place + self._offset(steps)
+    def read(self, place: Scalar, across: Scalar, steps: Steps) -> Array:
+        place = place + self._offset(steps, across)
         return array([self._results[self._index(place, channel)] for channel in range(self._encoding.results)])
 
     def return_gradients(self, env: Env, chunk: Chunk) -> None:

@@ -9,7 +9,7 @@ from pliant._trace import Array, Scalar, Variable, when
 from pliant._trace.maths import IDENTITY, array, side_by_side, where
 from pliant.solvers.coupling.springs import Springs
 from pliant.solvers.grid.encoding import Encoding
-from pliant.solvers.grid.stencil import Stencil, Steps, stencil_index
+from pliant.solvers.grid.stencil import Stencil, Steps
 from pliant.solvers.model.environment import Env
 from pliant.solvers.mpm import flip, validity
 from pliant.solvers.mpm.p2g_window import P2GWindow
@@ -48,30 +48,31 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> Non
     if encoding.flip:
         columns.append(_ramp(encoding, stencil, pushed * (mass * to_cells), stressed, mass * looseness))
     ramp = np.hstack(columns)[:, : encoding.sums]
-    rows = partial(_rows, encoding, stencil)
+    # A node without mass is never listed. So it gets no moment either, or that would count or not as windows fall.
+    least_weight = grid.negligible_weight(body.mass, body.field) if encoding.fixed_point and encoding.moments else None
+    rows = partial(_rows, encoding, stencil, least_weight)
     if window is None:
-        for row in rows(ramp, unrolled=True):
+        for row in rows(ramp, looped=0):
             for steps, terms in row:
                 grid.add(nodes(steps), terms)
         return grid.list_stencil(nodes, across)
 
     # What rounding leaves of the momentum goes to the middle node, or slow material would feel a drag.
     whole = encoding.fair_terms(momentum, seed=x.sum() + v.sum())
-    is_held = window.holds(stencil.base)
-    inside = is_held & (across >> stencil_index(_MIDDLE) & 1 == 0)
-    with when(~inside | (across != 0)):  # a window has no nodes beyond thin walls
-        owed = Variable(where(inside, 0, whole)) if encoding.fixed_point else None
-        for row in rows(ramp, unrolled=False, skipped=where(inside, -1 - across, 0), owed=owed):
+    is_held = window.holds(stencil.base, across)
+    with when(~is_held):
+        owed = Variable(whole) if encoding.fixed_point else None
+        for row in rows(ramp, looped=2, owed=owed):
             grid.add_and_list((nodes(steps), terms) for steps, terms in row)
         if owed:
             grid.add(nodes(_MIDDLE), owed.get())
-        with when(~is_held):
+        with when(~window.spans(stencil.base)):
             env.plan.stragglers.add((), 1)
-    with when(inside):
-        turn = window.turn(stencil.base)
+    with when(is_held):
+        turn = window.turn(stencil.base, across)
         owed = Variable(turn.of(array([*whole, whole[0]]))) if encoding.fixed_point else None
         turned = array([turn.of(numbers) for numbers in ramp])
-        for row in rows(turned, unrolled=encoding.in_vectors, skipped=across, owed=owed):
+        for row in rows(turned, looped=0 if encoding.in_vectors else 1, owed=owed):
             for steps, terms in row:
                 turn.add(steps, terms)
         if owed:
@@ -85,26 +86,25 @@ def _ramp(encoding: Encoding, stencil: Stencil, vector: Array, gradient: Array, 
 
 
 def _rows(
-    encoding: Encoding, stencil: Stencil, ramp: Array, unrolled: bool, skipped: Scalar = 0, owed: Variable | None = None
+    encoding: Encoding, stencil: Stencil, least_weight: Scalar, ramp: Array, looped: int, owed: Variable | None = None
 ) -> Iterator[_Row]:
     """The terms for each node of a stencil. The first few of each are taken from `owed`.
 
     Args:
-        unrolled: Given more than a row at once, a GPU's compiler runs out of registers.
-        skipped: A bit for each node whose terms are to be zeros.
+        least_weight: If given, nodes with no more than this get nothing.
+        looped: The axes that are not unrolled. Given a whole stencil at once, a GPU's compiler runs out of registers.
     """
 
     def row(i: Scalar, j: Scalar, first: Array) -> _Row:
         for k in range(3):
             weight = stencil.weight(0, i) * stencil.weight(1, j) * stencil.weight(2, k)
-            weight = where(skipped >> stencil_index((i, j, 0)) & 1 << k, 0.0, weight)
+            weight = weight if least_weight is None else where(weight > least_weight, weight, 0.0)
             terms = [encoding.term(weight * amount) for amount in first + ramp[3] * k]
             yield (i, j, k), terms
             if owed:
                 owed.add(-array(terms[: len(owed.get())]))
 
-    for i in stencil.steps(unrolled):
+    for i in stencil.steps(unrolled=looped < 1):
         along_x = ramp[0] + ramp[1] * i
-        for j in stencil.steps(unrolled):
-            with when(skipped >> stencil_index((i, j, 0)) & 7 != 7):
-                yield row(i, j, along_x + ramp[2] * j)
+        for j in stencil.steps(unrolled=looped < 2):
+            yield row(i, j, along_x + ramp[2] * j)

@@ -1,18 +1,21 @@
-"""The window in which P2G sums a chunk's particles, and which is then added to the grid."""
+"""The window in which P2G sums a span's particles, and which is then added to the grid."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pliant._trace import Array, Scalar, of_lane, rank_in_warp, reconverge, when
-from pliant._trace.maths import array, clamp, to_int, where
+from pliant._trace import Array, Scalar, Variable, of_lane, rank_in_warp, reconverge, repeat, stop_if, when
+from pliant._trace.maths import array, clamp, maximum, minimum, to_int, where
 from pliant.solvers.grid.encoding import MASS
 from pliant.solvers.grid.stencil import Steps
 from pliant.solvers.model.environment import Env
 from pliant.solvers.mpm.window import Window
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.warp import WARP
+
+Box = tuple[Array, Array, Scalar]  # its first and last node, and its sides
+_LONGEST = 900  # nodes; more than any window, and few enough that no size overflows
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,46 @@ class P2GWindow(Window):
 
     _PADDING = (2, 4), (3, 8)
 
-    def cover(self, env: Env, chunk: Chunk, lower: Array, upper: Array) -> None:
-        """Lays it, empty, on as much as it can hold of a chunk's box of nodes."""
-        wanted, longest = upper + 1 - lower, int(self._places ** (1 / 3) + 1e-6)
-        for limit in [longest + more for more in (1, 2, 4, 8, 16)]:
-            longest = where(clamp(wanted, 0, limit).prod() <= self._places, limit, longest)
-        self._lay(lower, clamp(wanted, 0, longest))
+    def cover(self, env: Env, first: Chunk, boxes: Callable[[Scalar], Box], most: Scalar) -> Scalar:
+        """Lays it, empty, on as many chunks as it can hold, or on as much as it can of the `first`. Returns how many.
+
+        Args:
+            boxes: Those of `most` chunks, by their rank after the first.
+        """
+        count, (lower, upper, sides) = self._joined(boxes, most)
+        extent = Variable(wanted := _extent(lower, upper))
+        with when(wanted.prod() > self._places):
+            longest = int(self._places ** (1 / 3) + 1e-6)
+            for limit in [longest + more for more in (1, 2, 4, 8, 16)]:
+                longest = where(minimum(wanted, limit).prod() <= self._places, limit, longest)
+            extent.set(minimum(wanted, longest))
+        sides = where(wanted.prod() * sides <= self._places, sides, 1)
+        self._lay(lower, extent.get(), sides)
         with when(self._team.lane == 0):
-            env.grid.notes.chunk_box[chunk.index] = array([self._corner, self._extent])
+            env.grid.notes.window[first.index] = array([*lower, *self._extent, sides, count])
             self._values[self._places * self._channels] = 0
-        used = self._extent[0] * self._strides[0]
+        used = sides * self._extent[0] * self._strides[0]
         for place in self._team.each(used):
             for channel in range(self._channels):  # on a GPU, neighbouring lanes clear neighbouring numbers
                 own = self._index(0, channel // 4 * 4) + place + channel % 4 * used
                 self._values[own if self._team.lanes > 1 else self._index(place, channel)] = 0
+        return count
+
+    def _joined(self, boxes: Callable[[Scalar], Box], most: Scalar) -> tuple[Scalar, Box]:
+        """Takes in one chunk after another, while there is room and it adds few nodes that neither reaches."""
+        if isinstance(most, int) and most == 1:
+            return 1, boxes(0)
+        count, union = Variable(1), [Variable(part) for part in boxes(0)]
+        for _ in repeat(most - 1):
+            (lower, upper, sides), box = (part.get() for part in union), boxes(count.get())
+            grown = minimum(lower, box[0]), maximum(upper, box[1]), maximum(sides, box[2])
+            allowed = _size(lower, upper, grown[2]) + 2 * minimum(_size(*box), self._places)
+            stop_if(_size(*grown) > minimum(allowed, self._places))
+            count.add(1)
+            for part, value in zip(union, grown, strict=True):
+                part.set(value)
+        lower, upper, sides = (part.get() for part in union)
+        return count.get(), (lower, upper, sides if self._encoding.sides > 1 else 1)
 
     def _index(self, place: Scalar, channel: Scalar) -> Scalar:
         """A GPU keeps sums in fours, for `Turn`; and a CPU keeps a node's together, to share vector registers."""
@@ -61,15 +90,17 @@ class P2GWindow(Window):
             return place * self._channels + channel
         return place * 4 + channel % 4 + channel // 4 * (4 * self._places)
 
-    def turn(self, base: Array) -> Turn:
-        """For the stencil that begins at `base`."""
+    def turn(self, base: Array, across: Scalar) -> Turn:
+        """For a stencil that it `holds`."""
         place = self.place(base)
         rank = rank_in_warp(place) % 4 if self._team.lanes > 1 else 0
-        firsts = [self._index(place, 0) + (rank ^ k) for k in range(4)]
+        firsts = [self._index(self._masked(place), 0) + (rank ^ k) for k in range(4)]
+        sums = self._values.but(hint="masked") if self._team.lanes > 1 else self._values
 
         def add(steps: Steps, terms: Sequence[Scalar]) -> None:
+            offset = self._offset(steps, across)
             for channel, term in enumerate(terms):
-                self._values.add(firsts[channel % 4] + self._index(self._offset(steps), channel // 4 * 4), term)
+                sums.add(firsts[channel % 4] + self._index(offset, channel // 4 * 4), term)
 
         return Turn(rank, add)
 
@@ -97,21 +128,20 @@ class P2GWindow(Window):
         """All but the mass, unless `node` is -1. A warp's lanes take neighbouring channels, which travel together."""
         sums, lane = self._encoding.sums, self._team.lane % WARP
 
-        def add(place: Scalar, node: Scalar, channel: Scalar) -> None:
-            env.grid.sums.add((node, channel), self._values[self._index(place, channel)])
-
         if self._team.lanes == 1:
             with when(node >= 0):
                 for channel in sorted(set(range(sums)) - {MASS}):
-                    add(place, node, channel)
+                    env.grid.sums.add((node, channel), self._values[self._index(place, channel)])
             return
         reconverge()
         width = 1 << (sums - 1).bit_length()
+        channel = minimum(lane % width, sums - 1) if sums < width else lane % width
         with when(of_lane(where(exists, 1, 0), 0)):
-            for first in range(0, WARP, WARP // width):
-                its_place, its_node = (of_lane(x, first + lane // width) for x in (place, node))
-                with when((its_node >= 0) & (lane % width != MASS) & (lane % width < sums)):
-                    add(its_place, its_node, lane % width)
+            owners = [first + lane // width for first in range(0, WARP, WARP // width)]
+            amounts = [self._values[self._index(of_lane(place, owner), channel)] for owner in owners]
+            for its_node, amount in zip([of_lane(node, owner) for owner in owners], amounts, strict=True):
+                with when((its_node >= 0) & (channel != MASS) & (channel == lane % width)):
+                    env.grid.sums.add((its_node, channel), amount)
 
     def _list_counted(self, env: Env) -> None:
         """The new nodes lie in the places of the first masses, which had been read by then."""
@@ -123,3 +153,11 @@ class P2GWindow(Window):
         self._team.sync()
         for rank in self._team.each(listed):
             env.grid.dirty.put(to_int(values[start]) + rank, to_int(values[self._index(rank, MASS)]))
+
+
+def _extent(lower: Array, upper: Array) -> Array:
+    return clamp(upper + 1 - lower, 0, _LONGEST)
+
+
+def _size(lower: Array, upper: Array, sides: Scalar) -> Scalar:
+    return _extent(lower, upper).prod() * sides

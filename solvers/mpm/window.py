@@ -1,4 +1,4 @@
-"""A box of nodes in a team's fast memory, through which a chunk's particles meet the grid."""
+"""A box of nodes in a team's fast memory, through which a span's particles meet the grid."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -6,17 +6,19 @@ from typing import ClassVar
 from pliant._trace import Array, Memory, Scalar, loop
 from pliant._trace.maths import array, every, minimum, to_int, where
 from pliant.solvers.grid.encoding import Encoding
-from pliant.solvers.grid.stencil import Steps
+from pliant.solvers.grid.stencil import Steps, stencil_index
 from pliant.solvers.model.environment import Env
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
 
-_MOST_NODES = 12**3
+_MOST_NODES = 12**3  # on each side
 _AT_ONCE = 512  # nodes that a GPU's team takes
 
 
 class Window:
-    """It has its chunk's proportions. Particles whose stencil does not fit go straight to the grid; nothing is clipped.
+    """It has its span's proportions. Particles whose stencil does not fit go straight to the grid; nothing is clipped.
+
+    Near a thin wall it has two sides. The second holds the nodes' copies beyond the wall, as if further along x.
 
     Args:
         room: The most bytes that it may take.
@@ -31,44 +33,62 @@ class Window:
         self._places, self._channels = _places(encoding, room), _channels(encoding)
         self._corner: Array = None
         self._extent: Array = None
+        self._sides: Scalar = None
         self._strides: Array = None
 
     @staticmethod
     def size(encoding: Encoding, room: int) -> int:
         return _places(encoding, room) * _node_size(encoding) + 2  # and two counts for P2G
 
-    def _lay(self, corner: Array, extent: Array) -> None:
-        self._corner, self._extent = corner, extent
+    def _lay(self, corner: Array, extent: Array, sides: Scalar) -> None:
+        self._corner, self._extent, self._sides = corner, extent, sides
         self._strides = array([extent[1] * extent[2], extent[2], 1])
         if self._team.lanes > 1:
             row = _padded(extent[2], *self._PADDING[0])
             plane = _padded(extent[1] * row, *self._PADDING[1])
-            self._strides = where(extent[0] * plane <= self._places, array([plane, row, 1]), self._strides)
+            self._strides = where(sides * extent[0] * plane <= self._places, array([plane, row, 1]), self._strides)
 
-    def holds(self, base: Array) -> Scalar:
-        return every(x <= side for x, side in zip(base + 3 - self._corner, self._extent, strict=True))
+    @property
+    def _count(self) -> Scalar:
+        return self._extent.prod() * self._sides
+
+    def spans(self, base: Array) -> Scalar:
+        """Whether the stencil that begins at `base` lies in its box."""
+        return every((x >= 0) & (x <= side - 3) for x, side in zip(base - self._corner, self._extent, strict=True))
+
+    def holds(self, base: Array, across: Scalar) -> Scalar:
+        """Whether it has all of a stencil. `across` has a bit for each node that lies beyond a thin wall."""
+        return self.spans(base) & ((across == 0) | (self._sides > 1))
 
     def place(self, cell: Array) -> Scalar:
-        return self._offset(cell - self._corner)
+        return (cell - self._corner) @ self._strides
 
-    def _offset(self, steps: Steps | Array) -> Scalar:
-        return array(steps) @ self._strides
+    def _offset(self, steps: Steps, across: Scalar) -> Scalar:
+        """From a stencil's first place to that of one of its nodes."""
+        second_side = where(across >> stencil_index(steps) & 1, self._extent[0] * self._strides[0], 0)
+        return self._masked(array([*steps[:2], 0]) @ self._strides + second_side) + steps[2]
+
+    def _masked(self, place: Scalar) -> Scalar:
+        """The same number, in a form that shows a GPU's compiler that sums of a few cannot overflow."""
+        return place & 0xFFFF if self._team.lanes > 1 else place
 
     def _node(self, env: Env, chunk: Chunk, index: Scalar) -> tuple[Scalar, Scalar]:
         """Its place here, and its number in the grid."""
-        _, wide, high = self._extent
+        (long, wide, high), storage = self._extent, env.grid.storage
         row = _small_quotient(index, high)
         plane = _small_quotient(row, wide)
         steps = array([plane, row - plane * wide, index - row * high])
-        return self._offset(steps), env.grid.storage.node(chunk.body.field, self._corner + steps)
+        side = where(plane >= long, 1, 0) if env.features.thin_walls else 0
+        node = storage.node(chunk.body.field, self._corner + steps - array([side * long, 0, 0]))
+        return steps @ self._strides, node + side * storage.side_stride(env.count("fields"))
 
     def _nodes(self, env: Env, chunk: Chunk) -> Iterator[tuple[Scalar, Scalar]]:
-        for index in self._team.each(self._extent.prod()):
+        for index in self._team.each(self._count):
             yield self._node(env, chunk, index)
 
     def _batches(self, env: Env, chunk: Chunk) -> Iterator[list[tuple[Scalar, Scalar, Scalar]]]:
         """As `_nodes`, but a GPU's lane takes several, to wait for memory once. Each begins with whether it exists."""
-        team, count = self._team, self._extent.prod()
+        team, count = self._team, self._count
         offsets = range(0, _AT_ONCE if team.lanes > 1 else 1, team.lanes)
         for first in loop(0, count, len(offsets) * team.lanes):
             indices = [first + team.lane + offset for offset in offsets]
@@ -76,7 +96,7 @@ class Window:
 
 
 def _places(encoding: Encoding, room: int) -> int:
-    return min(room // (_node_size(encoding) * (8 if encoding.double else 4)) // 8 * 8, _MOST_NODES)
+    return min(room // (_node_size(encoding) * (8 if encoding.double else 4)) // 8 * 8, _MOST_NODES * encoding.sides)
 
 
 def _channels(encoding: Encoding) -> int:

@@ -1,9 +1,10 @@
 """A chunk: up to `CHUNK` neighbouring particles of one body, which a team handles together."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 
 from pliant._trace import Scalar, Variable, independent, loop, when
-from pliant._trace.maths import minimum, to_int, where
+from pliant._trace.maths import maximum, minimum, to_int, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Alertness
 from pliant.solvers.model.records import CHUNK, TILE
@@ -13,6 +14,12 @@ from pliant.solvers.runtime.team import Team
 
 
 class Chunk:
+    """Or a span, which is several in a row that share a window.
+
+    Attributes:
+        remaining: Its body's chunks, from this one on.
+    """
+
     def __init__(self, env: Env, index: Scalar) -> None:
         place = Variable(index)
         for first_idle, idle in _idle_chunks(env):
@@ -20,7 +27,9 @@ class Chunk:
         self.place = place.get()  # among all chunks
         body, self._start = env.constants.array("chunks", 2)[self.place]
         self._env, self.index, self.body = env, index, SoftBody(env, body)
-        self.size = minimum(self.body.used() - self._start, CHUNK)
+        self._used = self.body.used()
+        self.size = minimum(self._used - self._start, CHUNK)
+        self.remaining = (maximum(self._used - self._start, 0) + (CHUNK - 1)) // CHUNK
 
     @staticmethod
     def count(env: Env) -> Scalar:
@@ -29,6 +38,14 @@ class Chunk:
         for _, idle in _idle_chunks(env):
             total.add(-idle)
         return total.get()
+
+    def span(self, first: Scalar, count: Scalar) -> "Chunk":
+        """`count` of those `remaining`, from the `first` on."""
+        span = copy(self)
+        span.index, span.place, span.remaining = self.index + first, self.place + first, self.remaining - first
+        span._start = self._start + first * CHUNK
+        span.size = minimum(self._used - span._start, count * CHUNK)
+        return span
 
     def is_as_alert_as(self, least: Alertness) -> Scalar:
         env = self._env
@@ -39,22 +56,21 @@ class Chunk:
     def slot(self, item: Scalar) -> Scalar:
         return (self.body.first + self._start) // TILE * TILE + item  # which shows a CPU that its loads are in runs
 
-    def active_slots(self, team: Team) -> Iterator[Scalar]:
+    def active_items(self, team: Team) -> Iterator[Scalar]:
         """A run-time loop that shares the particles out among the lanes."""
         for item in team.each(self.size) if team.lanes > 1 else independent(self.size):
-            slot = self.slot(item)
-            with when(self.body.is_active(slot)):
-                yield slot
+            with when(self.body.is_active(self.slot(item))):
+                yield item
 
-    def at_once(self, team: Team) -> Iterator[Scalar]:
-        """The slots of `active_slots`, and idle ones. A GPU's loop is unrolled, so that it waits for memory once."""
-        if team.lanes == 1:
-            return map(self.slot, team.each(self.size))
-        return (self.slot(minimum(first + team.lane, self.size - 1)) for first in range(0, CHUNK, team.lanes))
+    def at_once(self, lane: Scalar, lanes: int) -> Iterator[Scalar]:
+        """A lane's slots of one chunk, idle ones too. A GPU's loop is unrolled, so that it waits for memory once."""
+        if lanes == 1:
+            return map(self.slot, loop(self.size))
+        return (self.slot(minimum(first + lane, self.size - 1)) for first in range(0, CHUNK, lanes))
 
     def prefetch(self, team: Team, fields: Iterable[str] | None = None) -> None:
         """Starts some fields of its particles, or all, on their way to a GPU's cache."""
-        tiles, features, slots = self.body.before, self._env.features, list(self.at_once(team))
+        tiles, features, slots = self.body.before, self._env.features, list(self.at_once(team.lane, team.lanes))
         if fields is not None:
             for particle in map(tiles, slots):
                 for name in fields:

@@ -17,6 +17,7 @@ from pliant._memory import free_host_bytes
 from pliant._trace import program
 from pliant.solvers.runtime import driver
 
+MOST_BLOCKS = 2048  # of a launch on a GPU; Taichi keeps a random state for every thread of the largest
 _DEVICES = ("auto", "cpu", "cuda")
 _CACHE_BYTES = 2**30  # Taichi's default would hold a few dozen scenes
 _LONGEST_LOCK = 60  # s; a process holds the cache's lock only while it reads the index, or writes at its exit
@@ -161,7 +162,7 @@ def _start_taichi(wanted: Runtime) -> None:
             force_scalarize_matrix=True,
             make_cpu_multithreading_loop=False,  # or short loops, as over environments, run on one thread
             cpu_max_num_threads=wanted.threads,
-            saturating_grid_dim=2048,  # Taichi keeps a random state for every thread of the largest launch
+            saturating_grid_dim=MOST_BLOCKS,
             **{name: value for name, value in cache.items() if not os.environ.get(f"TI_{name.upper()}")},
         )
     if program.device_type() != wanted.device.type:

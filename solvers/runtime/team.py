@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pliant._trace import Scalar, Variable, barrier, loop, reconverge, when
-from pliant.solvers.runtime.warp import WARP
+from pliant._trace import Scalar, Variable, barrier, loop, of_lane, reconverge, when
+from pliant.solvers.runtime.warp import WARP, Warp
 
 
 class Team:
@@ -14,6 +14,15 @@ class Team:
     @property
     def lane(self) -> Scalar:
         return self._lane.get() if self.lanes > 1 else 0
+
+    @property
+    def warp_index(self) -> Scalar:
+        """Every lane must come here."""
+        return of_lane(self.lane // WARP, 0) if self.lanes > WARP else 0
+
+    def warp(self, double: bool) -> Warp:
+        """The one that this lane is in. `double` says how wide a real is."""
+        return Warp(self.lane % WARP, min(self.lanes, WARP), double)
 
     def each(self, count: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
         """Shares `count` items out among the lanes, from `first_lane` on and round again. Every lane must come here."""

@@ -21,12 +21,15 @@ _WANTED = (
     [{"mass_matrix", "system", "hessian"}, {"hulls"}, {"jacobian"}, {"contacts"}],
 )
 _WANTED_BY_RIGID = ([{"fixed", "fields", "dofs", "couplings"}, {"system", "hessian"}],)  # a warp has little room
+_BESIDE_LARGE = 12_000  # bytes, where the window has room of its own
 
 
 def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
     """The choice is compiled in, so it is a coarse one, on which scenes of about the same size agree."""
     features, lengths = packing.features, packing.scratch.lengths
-    room = schedule.shared_bytes // (8 if features.double else 4) - team_memory(features, schedule)[0]
+    width = 8 if features.double else 4
+    taken = team_memory(features, schedule)[0] * width
+    room = (schedule.shared_bytes - taken if taken <= LARGE_SHARED_BYTES else _BESIDE_LARGE) // width
     room //= schedule.together
     groups, used = set[str](), 0
     for row in _WANTED if features.deformable else _WANTED_BY_RIGID:

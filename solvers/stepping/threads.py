@@ -31,6 +31,7 @@ from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.chunks import ChunkWorker
 from pliant.solvers.stepping.fast_scratch import cloth_in_shared_memory
 from pliant.solvers.stepping.passes import Pass, without_gradient
+from pliant.solvers.stepping.schedule import Schedule
 
 Gate = Callable[[Env], Scalar]  # whether an environment takes part
 
@@ -57,10 +58,11 @@ class Threads:
 
     def each_environment(self, fast_scratch: bool = False, keeps_scratch: Scalar = False) -> Iterator[tuple[Env, Team]]:
         """A top-level loop that gives each environment to one team. Fast scratch is lost unless it `keeps_scratch`."""
-        for team in self._teams():
+        schedule = self.schedule.by_environment
+        for team in self._teams(schedule):
             fast = self._fast_scratch(team) if fast_scratch and self.schedule.fast_size else None
             fast_cloth = cloth_in_shared_memory(self.features, self.schedule) if fast_scratch else {}
-            for index in loop(team.index, self.arguments["n_envs"], self.schedule.teams):
+            for index in loop(team.index, self.arguments["n_envs"], schedule.teams):
                 grid = index if self.schedule.chunked else team.index
                 env = self.binding.env(index, grid, team.lane, fast, fast_cloth)
                 if self.features.soft and self._worker.counter:
@@ -80,8 +82,7 @@ class Threads:
                 team.sync()
                 first_lane = 0
             if isinstance(phase, ParticlePhase):
-                for chunk in loop(Chunk.count(env)):
-                    self._worker.run(env, step, phase, chunk)
+                self._worker.run(env, step, phase, loop(chunks := Chunk.count(env)), chunks)
             elif isinstance(phase, Phase):
                 count = count_of(phase.items, env)
                 for item in independent(count) if phase.alike and team.lanes == 1 else team.each(count, first_lane):
@@ -120,7 +121,7 @@ class Threads:
 
     def _spread(self, gate: Gate, step: Pass) -> None:
         n_envs, count, phase, sleeps = self.arguments["n_envs"], self.schedule.teams, step.phase, self.features.sleep
-        for team in self._teams():
+        for team in self._teams(self.schedule):
             parts = (count + n_envs - 1) // n_envs
             for job in _team_share(n_envs * parts, team, team.index, count):
                 # A GPU begins with the first parts, as the last may be empty.
@@ -129,15 +130,16 @@ class Threads:
                 with when(gate(env)):
                     if isinstance(phase, ParticlePhase):
                         chunks = Chunk.count(env)  # those that are awake lie together, so they are dealt in turns
-                        for chunk in loop(part, chunks, parts) if sleeps else _team_share(chunks, team, part, parts):
-                            self._worker.run(env, step, phase, chunk)
+                        start, stop = _run_of(chunks, part, parts)
+                        indices = loop(part, chunks, parts) if sleeps else loop(start, stop)
+                        self._worker.run(env, step, phase, indices, stop)
                     elif isinstance(phase, Phase):
                         for item in _lane_share(count_of(phase.items, env), team, part, parts):
                             step.trace(partial(phase.run, env, item))
 
-    def _teams(self) -> Iterator[Team]:
-        for index, lane in teams(self.schedule.teams, self.schedule.lanes, self.schedule.together):
-            team = Team(index, lane, self.schedule.lanes)
+    def _teams(self, schedule: Schedule) -> Iterator[Team]:
+        for index, lane in teams(schedule.teams, schedule.lanes, schedule.together):
+            team = Team(index, lane, schedule.lanes)
             if self.features.soft:
                 self._worker = ChunkWorker(self.features, self.schedule, team, self.arguments["team"])
             yield team
@@ -179,7 +181,7 @@ def _reduce(env: Env, team: Team, phase: Reduction) -> None:
         return running.get()
 
     if phase.wide and team.lanes > lanes:
-        share, warp = Variable(0.0), Warp(team.lane % WARP, WARP, env.features.double)
+        share, warp = Variable(0.0), team.warp(env.features.double)
         for item in team.each(count):
             share.set(combine(share.get(), phase.term(env, item)))
         of_warp = (warp.greatest if phase.combine == "max" else warp.total)(share.get())
@@ -209,8 +211,10 @@ def _lane_share(count: Scalar, team: Team, part: Scalar, parts: Scalar) -> Itera
 
 def _team_share(count: Scalar, team: Team, part: Scalar, parts: Scalar) -> Iterator[Scalar]:
     """One part of `count` items, each for the whole team: interleaved on a GPU, and in one run on a CPU."""
-    if team.lanes > 1:
-        yield from loop(part, count, parts)
-    else:
-        length = (count + parts - 1) // parts
-        yield from loop(part * length, minimum(part * length + length, count))
+    return loop(part, count, parts) if team.lanes > 1 else loop(*_run_of(count, part, parts))
+
+
+def _run_of(count: Scalar, part: Scalar, parts: Scalar) -> tuple[Scalar, Scalar]:
+    """Where one part of `count` items starts and stops. The first parts may have one more than the rest."""
+    start, stop = (k * (count // parts) + minimum(k, count % parts) for k in (part, part + 1))
+    return start, stop

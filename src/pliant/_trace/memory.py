@@ -24,7 +24,8 @@ class Memory:
         settled: A promise that the verifier cannot check: no write changes an element after it has been read.
         contended: Other items of a loop may write what is read, so the load must stay where it is.
         hint: For a GPU. "streamed" elements are the first to leave its caches. "aligned" promises that the part of each
-            index which is not a constant is a multiple of 4, so that four neighbours move at once.
+            index which is not a constant is a multiple of 4, so that four neighbours move at once. In shared memory,
+            "masked" promises that each index is made of masked integers, and so needs no bound.
     """
 
     buffer: Value
@@ -72,7 +73,8 @@ class Memory:
     def _access(self, op: str, index: Scalar, value: Scalar = None, *more: str) -> Value:
         """Its arguments are the buffer, the address, the adjoint's address and what is written; its detail is self."""
         adjoint, kind = self.adjoint, self.buffer.kind
-        places = (self.buffer, _address(self.offset + index), 0 if adjoint is None else adjoint.offset + index)
+        address = self.offset + index if self.hint == "masked" else _address(self.offset + index)
+        places = (self.buffer, address, 0 if adjoint is None else adjoint.offset + index)
         written = () if op == "load" else (widened(value, kind, "an element of this memory"), *more)
         is_between = self.hint == "aligned" and split_constant(self.offset + index)[1] % 4
         return record(

@@ -22,7 +22,7 @@ def test_a_chunk_that_is_near_more_shapes_than_its_list_holds_feels_them_all(mon
     found = loads()
     assert sum(found) == pytest.approx(0.05 * G, rel=0.02)
     monkeypatch.setattr(kernels, "_cache", {})
-    monkeypatch.setattr(Neighbourhood, "shapes", lambda _, env: loop(env.count("shapes")))
+    monkeypatch.setattr(Neighbourhood, "shapes", lambda _, env, rank: loop(env.count("shapes")))
     assert found == pytest.approx(loads(), abs=1e-5)
 
 

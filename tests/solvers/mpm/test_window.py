@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from scenery import ELASTIC, box, rigid, scene, soft
+from scenery import ELASTIC, box, rigid, scene, slow, soft
 
 from pliant._trace import Kernel
 from pliant._trace.interpreter import interpret
@@ -31,9 +31,47 @@ def test_particles_that_miss_a_window_or_straddle_a_wall_count_like_the_rest(mon
 
     expected, _ = run()
     monkeypatch.setattr(kernels, "_cache", {})
-    monkeypatch.setattr(schedule, "choose", lambda *_: Schedule(True, chunked, teams=1, lanes=128))
+    monkeypatch.setattr(schedule, "choose", lambda *_: Schedule(True, chunked, 1, 128, window_bytes=12_000))
     monkeypatch.setattr(Kernel, "__call__", lambda self, **arguments: interpret(self.body, **arguments))
     found, stepper = run()
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)  # a unit of the fixed-point sums is 1.2e-5 m/s
     assert stepper.packing.features.thin_walls and 50 < int(stepper.planned("stragglers")) < 1500
     assert not stepper.tensors["grid_values"].any()
+
+
+def interpreted(monkeypatch, described, chosen):
+    """The state after a step, and each span's sides and number of chunks."""
+    monkeypatch.setattr(kernels, "_cache", {})
+    monkeypatch.setattr(schedule, "choose", lambda *_: chosen)
+    monkeypatch.setattr(Kernel, "__call__", lambda self, **arguments: interpret(self.body, **arguments))
+    sim = described.build()
+    count = sim["dough"].n_particles
+    sim["dough"].set_velocities(0.2 * torch.randn(1, count, 3, generator=torch.Generator().manual_seed(0)))
+    sim.step()
+    stepper = sim._batch.stepper
+    assert not stepper.tensors["grid_values"].any() and not stepper.planned("stragglers")
+    windows = stepper.packing.notes.view(stepper.tensors["grid_notes"][None], "window")[0]
+    return sim._batch.state, [(sides, chunks) for *_, sides, chunks in windows.tolist() if chunks]
+
+
+@pytest.mark.filterwarnings("ignore:.*inside .blade")
+@pytest.mark.parametrize(
+    "options", [{"chunked": False, "window_bytes": 120_000}, slow({"chunked": True, "warp_teams": 4})]
+)
+def test_how_chunks_share_windows_changes_no_bit(monkeypatch, device, options):
+    """Against windows of one chunk, too small for a second side. No span reaches from one body into the next."""
+    if device != "cpu":
+        pytest.skip("the real one is there")
+    entities = {
+        "dough": soft(box(0.13, 0.05, 0.045), [0.001, 0.002, 0.023], "dough"),
+        "lump": soft(box(0.02), [0.077, 0, 0.011], ELASTIC, velocity=[-0.5, 0, 0]),
+        "blade": rigid(box(0.002, 0.1, 0.1), [-0.04, 0, 0.05], mass=0.1),
+    }
+    described = scene(entities, dt=2e-4, substeps=1)
+    expected, alone = interpreted(monkeypatch, described, Schedule(True, False, 1, 128, True, window_bytes=15_000))
+    found, shared = interpreted(
+        monkeypatch, described, Schedule(True, teams=1, lanes=128, sorted=True, span=4, **options)
+    )
+    sides, chunks = zip(*shared, strict=True)
+    assert alone == [(1, 1)] * 6 and set(sides) == {1, 2} and sum(chunks) == 6 and max(chunks) > 2 and chunks[-1] == 1
+    assert torch.equal(found, expected)

@@ -72,13 +72,22 @@ def numbered_scene():
     return scene(entities)
 
 
+def colliding_scene():
+    """Two velocity fields, whose contact reads the faintest of their nodes."""
+    above = soft(box(0.06), [0.004, 0.002, 0.095], velocity=[0, 0.1, -1.5])
+    return scene({"below": soft(box(0.06), [0.001, 0.002, 0.032], "dough", velocity=[0.3, 0, -0.8]), "above": above})
+
+
 def sorted_now(sim):
     sorter = sim._batch.stepper._sorter
     sorter.sort(sim._batch.state.detach())
     assert (sorter.order["number_of_slot"].diff() != 1).sum() > 50
 
 
-@pytest.mark.parametrize(("make", "rounding"), [(water_scene, 1e-9), slow(busy_scene, 0), slow(numbered_scene, 0)])
+@pytest.mark.parametrize(
+    ("make", "rounding"),
+    [(water_scene, 1e-9), *(slow(make, 0) for make in (busy_scene, numbered_scene, colliding_scene))],
+)
 def test_sorting_the_particles_changes_no_bit(make, rounding):
     """But for the rounding of a velocity gradient that is zero, as in falling water."""
     ends = []
