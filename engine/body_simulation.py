@@ -96,7 +96,7 @@ class BodySimulation(Simulation):
     def info(self) -> dict[str, Any]:
         batch = self._batch
         features, model, counts = batch.features, batch.model, batch.packing.counts
-        tensors = [*batch.stepper.all_tensors.values(), batch.state, batch.settings, batch.initial_state]
+        tensors = batch.state, batch.settings, batch.initial_state
         return super().info() | {
             "schedule": batch.stepper.schedule.name,
             "n_particles": sum(body.capacity for body in model.bodies),
@@ -109,7 +109,7 @@ class BodySimulation(Simulation):
             "uses_svd": any(law.kind.needs_svd for law in features.laws),
             "n_dofs": counts["dofs"],
             "contact_pairs": counts["hull_pairs"],
-            "memory_bytes": sum(tensor.nbytes for tensor in tensors),
+            "memory_bytes": batch.stepper.nbytes + sum(tensor.nbytes for tensor in tensors),
             "tape_bytes": batch.tape.peak_bytes if batch.tape else 0,
         }
 

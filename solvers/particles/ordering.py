@@ -68,6 +68,10 @@ class Sorter:
         """The arguments from which a kernel makes `Env.order`."""
         return {"number_of_slot": self._numbers, "slot_of_number": self._slots}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in (self._numbers, self._slots, self._copy, self._tiles))
+
     def reset(self) -> None:
         self.has_sorted = False
 

@@ -77,6 +77,10 @@ class Stepper:
         self._forward, self._adjoint = (cache(partial(_kernel, program, planned)) for program in (forward, adjoint))
         self._sorter = Sorter(packing) if self.schedule.sorted else None
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.all_tensors.values()) + (self._sorter.nbytes if self._sorter else 0)
+
     def planned(self, name: str) -> torch.Tensor:
         """One of the integers that the last step left, shape (E,)."""
         return self.packing.plan.view(self._plan, name)

@@ -125,6 +125,13 @@ def test_sorting_the_particles_changes_no_gradient(is_emitted):
     assert expected != 0 and gradient(True) == pytest.approx(expected, rel=1e-3, abs=0)
 
 
+def test_the_memory_that_is_reported_includes_a_sorted_copy():
+    sim = water_scene().build(2, schedule="chunked")
+    before, state = sim.info()["memory_bytes"], sim._batch.state.nbytes
+    sorted_now(sim)
+    assert state < sim.info()["memory_bytes"] - before < 1.2 * state
+
+
 def test_the_schedule_follows_the_scene(device):
     assert scene({"a": soft(box(0.04), [0, 0, 0.1])}).build(300).info()["schedule"] == "per_environment"
     assert scene({"a": soft(box(0.16), [0, 0, 0.1])}).build(1).info()["schedule"] == "chunked"
