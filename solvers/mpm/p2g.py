@@ -66,7 +66,7 @@ def p2g(env: Env, body: SoftBody, slot: Scalar, window: P2GWindow | None) -> Non
             grid.add_and_list((nodes(steps), terms) for steps, terms in row)
         if owed:
             grid.add(nodes(_MIDDLE), owed.get())
-        with when(~window.spans(stencil.base)):
+        with when(~window.encloses(stencil.base)):
             env.plan.stragglers.add((), 1)
     with when(is_held):
         turn = window.turn(stencil.base, across)
@@ -92,7 +92,7 @@ def _rows(
 
     Args:
         least_weight: If given, nodes with no more than this get nothing.
-        looped: The axes that are not unrolled. Given a whole stencil at once, a GPU's compiler runs out of registers.
+        looped: How many of x and y are run-time loops. Given a whole stencil, a GPU's compiler runs out of registers.
     """
 
     def row(i: Scalar, j: Scalar, first: Array) -> _Row:

@@ -52,13 +52,13 @@ class Window:
     def _count(self) -> Scalar:
         return self._extent.prod() * self._sides
 
-    def spans(self, base: Array) -> Scalar:
+    def encloses(self, base: Array) -> Scalar:
         """Whether the stencil that begins at `base` lies in its box."""
         return every((x >= 0) & (x <= side - 3) for x, side in zip(base - self._corner, self._extent, strict=True))
 
     def holds(self, base: Array, across: Scalar) -> Scalar:
         """Whether it has all of a stencil. `across` has a bit for each node that lies beyond a thin wall."""
-        return self.spans(base) & ((across == 0) | (self._sides > 1))
+        return self.encloses(base) & ((across == 0) | (self._sides > 1))
 
     def place(self, cell: Array) -> Scalar:
         return (cell - self._corner) @ self._strides

@@ -39,11 +39,11 @@ class Chunk:
             total.add(-idle)
         return total.get()
 
-    def span(self, first: Scalar, count: Scalar) -> "Chunk":
-        """`count` of those `remaining`, from the `first` on."""
+    def span(self, skipped: Scalar, count: Scalar) -> "Chunk":
+        """`count` of those `remaining`, after so many are `skipped`."""
         span = copy(self)
-        span.index, span.place, span.remaining = self.index + first, self.place + first, self.remaining - first
-        span._start = self._start + first * CHUNK
+        span.index, span.place, span.remaining = self.index + skipped, self.place + skipped, self.remaining - skipped
+        span._start = self._start + skipped * CHUNK
         span.size = minimum(self._used - span._start, count * CHUNK)
         return span
 

@@ -22,7 +22,7 @@ class Team:
 
     def warp(self, double: bool) -> Warp:
         """The one that this lane is in. `double` says how wide a real is."""
-        return Warp(self.lane % WARP, min(self.lanes, WARP), double)
+        return Warp(self.lane % WARP if self.lanes > WARP else self.lane, min(self.lanes, WARP), double)
 
     def each(self, count: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
         """Shares `count` items out among the lanes, from `first_lane` on and round again. Every lane must come here."""

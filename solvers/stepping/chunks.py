@@ -54,8 +54,12 @@ class ChunkWorker:
         self._window_parts = encoding, schedule.window_bytes, team, values
 
     def run(self, env: Env, step: Pass, phase: ParticlePhase, indices: Iterator[Scalar], stop: Scalar) -> None:
-        """Takes the chunks of a run-time loop. Where the schedule has spans, that has every one up to `stop`."""
+        """Takes the chunks of a run-time loop, which end before `stop`.
+
+        With spans they must be consecutive, and G2P must be given the same ones as P2G.
+        """
         schedule, done = self._schedule, Variable(0)
+        assert schedule.span == 1 or not env.features.sleep, "a span's chunks may differ in alertness"
         for index in indices:
             with when(schedule.span == 1 or index >= done.get()):
                 first = Chunk(env, index)

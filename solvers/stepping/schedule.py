@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError, suggest
-from pliant._trace.memory import LARGE_SHARED_BYTES
+from pliant._trace.memory import LARGE_SHARED_BYTES, MAX_ELEMENTS
 from pliant.solvers.grid.encoding import Encoding
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
@@ -22,12 +22,12 @@ _CPU_SPLIT_FROM = 16_384  # particles; the batch's size must not matter, or resu
 _GPU_WIDE_FROM = 40_000  # particles, at which one team's round of a solve takes as long as launching one
 _RIGID_TOGETHER, _RIGID_TEAMS = 4, 16  # teams of one warp, which solve joints: in a block; on a multiprocessor
 _ROOM_FOR_FOUR = 160_000  # bytes of shared memory
-_WINDOW_BYTES = 36_000
-_BESIDE_WINDOW = 22_000  # bytes of shared memory that a team may need for other things
+_WINDOW_BYTES, _SMALL_WINDOW_BYTES = 36_000, 18_000
+_TWO_SIDED_BYTES = 120_000  # for all the windows on a multiprocessor; the rest must serve as its cache
+_BESIDE_WINDOW, _BESIDE_WITH_SCRATCH = 5_400, 22_000  # bytes of shared memory that a block needs for other things
 _FEW_CHUNKS = 4
 _LONGEST_SPAN = 8  # chunks
 _GRIDS_SHARE = 1 / 16  # of a card's memory, that a grid for each environment of a large batch may take
-_NODE_BYTES = 64  # about
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
 # A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
 _LAUNCH_IN_CHUNKS, _WITH_WAITING = 5, 8
@@ -143,11 +143,12 @@ def choose(name: str, packing: Packing, n_envs: int) -> Schedule:
 
 def _window_bytes(features: Features, residents: int, chunked: bool) -> int:
     """On a GPU. Thin walls want two sides, where the card has room; but cloth has a better use for that."""
-    roomy = min(most_shared_bytes() // residents - _BESIDE_WINDOW, 120_000 // residents)
-    if features.thin_walls and not features.cloth and roomy > LARGE_SHARED_BYTES:
-        return roomy
+    share = most_shared_bytes() // residents
+    two_sided = min(share - _BESIDE_WITH_SCRATCH, _TWO_SIDED_BYTES // residents)
+    if features.thin_walls and not features.cloth and two_sided > LARGE_SHARED_BYTES:
+        return two_sided
     if residents == 4:
-        return 44_900 if chunked else 18_000  # all that a block may declare; or what leaves room for scratch
+        return min(share, LARGE_SHARED_BYTES) - _BESIDE_WINDOW if chunked else _SMALL_WINDOW_BYTES
     return _WINDOW_BYTES
 
 
@@ -197,11 +198,18 @@ def _chunks_pay(packing: Packing, n_envs: int) -> bool:
         return packing.model.likely_particles >= _CPU_SPLIT_FROM
     teams, chunks = 2 * _multiprocessors(), packing.counts["chunks"]
     if _is_batch_of_robots(packing.features, n_envs):
-        fits = n_envs * packing.nodes * _NODE_BYTES <= _GRIDS_SHARE * _card().total_memory
-        return fits and packing.model.likely_particles > (_FEW_CHUNKS - 1) * CHUNK and not _suits_small_teams(packing)
+        is_much = packing.model.likely_particles > (_FEW_CHUNKS - 1) * CHUNK and not _suits_small_teams(packing)
+        return is_much and _grids_fit(packing, n_envs)
     launches = _WITH_WAITING if packing.features.automatic_substeps else _LAUNCH_IN_CHUNKS
     queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
     return n_envs < 2 * teams and max(launches, shared) < queued
+
+
+def _grids_fit(packing: Packing, n_envs: int) -> bool:
+    """Whether one for each environment takes little of the card, and keeps within 32-bit indices."""
+    encoding = Schedule(on_gpu=True, chunked=True, teams=1, lanes=GPU_LANES).encoding(packing.features)
+    node_bytes = encoding.channels * (8 if encoding.double else 4) + encoding.marks * 8
+    return n_envs * packing.nodes * node_bytes <= min(_GRIDS_SHARE * _card().total_memory, 4 * MAX_ELEMENTS)
 
 
 def _card() -> Any:

@@ -221,8 +221,8 @@ class Stepper:
                 # Where all take as many substeps, a launch need not know which it is, and a GPU is told nothing new.
                 start(name, first=first * self.packing.features.automatic_substeps)
             else:
-                span = {"opens": int(name == "opening"), "last": (first + 1) * (name == "substep")}
-                start("advance", first=first, closes=int(name == "closing"), **span)
+                part = {"opens": int(name == "opening"), "last": (first + 1) * (name == "substep")}
+                start("advance", first=first, closes=int(name == "closing"), **part)
 
         run("opening")
         between()

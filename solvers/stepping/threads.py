@@ -26,7 +26,7 @@ from pliant.solvers.model.phases import Loop, ParticlePhase, Phase, Reduction, W
 from pliant.solvers.model.tables import REDUCTION_LANES
 from pliant.solvers.particles.chunk import Chunk
 from pliant.solvers.runtime.team import Team
-from pliant.solvers.runtime.warp import WARP, Warp
+from pliant.solvers.runtime.warp import WARP
 from pliant.solvers.stepping.binding import Binding, Program
 from pliant.solvers.stepping.chunks import ChunkWorker
 from pliant.solvers.stepping.fast_scratch import cloth_in_shared_memory
@@ -91,7 +91,7 @@ class Threads:
                     step.trace(partial(phase.run, env, item))
             elif isinstance(phase, WarpPhase):
                 with when(team.lanes <= WARP or team.lane < WARP):
-                    step.trace(partial(phase.run, env, Warp(team.lane, min(team.lanes, WARP), self.features.double)))
+                    step.trace(partial(phase.run, env, team.warp(self.features.double)))
             elif isinstance(phase, Reduction):
                 with frozen():
                     _reduce(env, team, phase)
@@ -129,8 +129,8 @@ class Threads:
                 env = self.binding.env(index, index, team.lane)
                 with when(gate(env)):
                     if isinstance(phase, ParticlePhase):
-                        chunks = Chunk.count(env)  # those that are awake lie together, so they are dealt in turns
-                        start, stop = _run_of(chunks, part, parts)
+                        start, stop = _run_of(chunks := Chunk.count(env), part, parts)
+                        # Those that are awake lie together, so they are dealt in turns.
                         indices = loop(part, chunks, parts) if sleeps else loop(start, stop)
                         self._worker.run(env, step, phase, indices, stop)
                     elif isinstance(phase, Phase):

@@ -105,6 +105,7 @@ class Module:
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
             if (given := bytes(arguments)) != self._sent:
+                self._sent = b""  # in case of an interrupt
                 _call("cuMemcpyHtoDAsync_v2", self._address, given, self._size, None)
                 self._sent = given
             _call(*self._start)

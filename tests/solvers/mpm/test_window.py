@@ -1,5 +1,7 @@
 """A GPU's windows, run by the interpreter, against the plain sums of one CPU thread."""
 
+from functools import partial
+
 import pytest
 import torch
 from scenery import ELASTIC, box, rigid, scene, slow, soft
@@ -75,3 +77,29 @@ def test_how_chunks_share_windows_changes_no_bit(monkeypatch, device, options):
     sides, chunks = zip(*shared, strict=True)
     assert alone == [(1, 1)] * 6 and set(sides) == {1, 2} and sum(chunks) == 6 and max(chunks) > 2 and chunks[-1] == 1
     assert torch.equal(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*inside .blade")
+def test_gradients_pass_through_both_sides_of_a_window(monkeypatch, device):
+    if device != "cpu":
+        pytest.skip("the real one is there")
+    blade = rigid(box(0.002, 0.1, 0.1), [0, 0, 0.051], mass=0.1)
+    described = scene({"bar": soft(box(0.03, 0.015, 0.015), [0.001, 0.002, 0.03]), "blade": blade}, dt=2e-4, substeps=1)
+    monkeypatch.setattr(Kernel, "__call__", lambda self, **arguments: interpret(self.body, **arguments))
+    monkeypatch.setattr(schedule, "choose", lambda *_: Schedule(True, True, 1, 64))
+
+    def gradient(reverse):
+        monkeypatch.setattr(kernels, "_cache", {})
+        monkeypatch.setattr(schedule, "for_gradients", lambda _: reverse)
+        sim = described.build(requires_grad=True)
+        v, weights = torch.randn(2, 1, sim["bar"].n_particles, 3, generator=torch.Generator().manual_seed(0))
+        sim["bar"].set_velocities(0.2 * v.requires_grad_())
+        sim.step()
+        found, stepper = torch.autograd.grad((sim["bar"].velocities * weights).sum(), v)[0], sim._batch.stepper
+        return found, partial(stepper.packing.notes.view, stepper.all_tensors["grid_notes"][None])
+
+    expected, _ = gradient(Schedule(False, False, 1, 1, adjoint=True))
+    found, notes = gradient(Schedule(True, True, 1, 64, adjoint=True, window_bytes=120_000))
+    assert notes("across").count_nonzero() > 10 and notes("window")[0, 0, 6] == 2 and expected.abs().max() > 0.01
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-6)

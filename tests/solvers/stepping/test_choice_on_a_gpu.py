@@ -6,7 +6,7 @@ import pytest
 import torch
 from scenery import WATER, box, rigid, scene, soft
 
-from pliant._trace.memory import LARGE_SHARED_BYTES
+from pliant._trace.memory import LARGE_SHARED_BYTES, MAX_ELEMENTS
 from pliant.solvers.runtime import device as devices
 from pliant.solvers.stepping import schedule
 from pliant.solvers.stepping.chunks import team_memory
@@ -32,7 +32,7 @@ def on_a_card(monkeypatch, described, kib=227, gib=140):
     ("size", "material", "gib", "name"),
     [
         (0.08, "dough", 140, "chunked"),
-        (0.08, "dough", 8, "per_environment"),  # which has no room for a grid each
+        (0.08, "dough", 4, "per_environment"),  # which has no room for a grid each
         (0.04, "dough", 140, "per_environment"),
         (0.08, WATER, 140, "per_environment"),
     ],
@@ -40,6 +40,19 @@ def on_a_card(monkeypatch, described, kib=227, gib=140):
 def test_a_batch_with_much_material_solves_its_joints_at_once(monkeypatch, size, material, gib, name):
     chosen = schedule.choose("auto", on_a_card(monkeypatch, pressed(size, material), gib=gib), 1024)
     assert chosen.name == name and (chosen.by_environment.lanes == 32) == (name == "chunked")
+
+
+@pytest.mark.parametrize(("n_envs", "name"), [(2000, "chunked"), (5000, "per_environment")])
+def test_a_grid_each_is_not_chosen_past_the_limit_of_indices(monkeypatch, n_envs, name):
+    entities = {
+        "bed": soft(box(0.08), [0, 0, 0.04], "dry_sand"),
+        "lump": soft(box(0.03), [0, 0, 0.1], "dough"),
+        "block": rigid(box(0.04), [0, 0, 0.15], mass=0.05),
+    }
+    packing = on_a_card(monkeypatch, scene(entities), gib=1000)
+    chosen = schedule.choose("auto", packing, n_envs)
+    numbers = chosen.grids(n_envs) * packing.nodes * chosen.encoding(packing.features).channels
+    assert chosen.name == name and numbers <= MAX_ELEMENTS
 
 
 @pytest.mark.both_precisions
@@ -53,6 +66,7 @@ def test_a_teams_memory_fits_the_card(monkeypatch, kib, material, thickness):
         width = 8 if packing.features.double else 4
         team, scratch = team_memory(packing.features, chosen)[0] * width, chosen.fast_size * width
         assert 0 <= scratch <= LARGE_SHARED_BYTES - team * (team <= LARGE_SHARED_BYTES) and team + scratch <= kib * 1024
+        assert chosen.residents <= 2 or chosen.residents * (team + scratch + 1024) <= (kib + 1) * 1024
 
 
 @pytest.mark.gpu
