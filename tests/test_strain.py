@@ -89,7 +89,7 @@ def test_two_processes_share_a_compile_cache(tmp_path, device):
         return [json.loads(output)["entities"] for output in outputs]
 
     def cached():
-        return {file: file.stat().st_mtime_ns for file in (tmp_path / "cache").rglob("*.tic")}
+        return {file: file.stat().st_ino for file in (tmp_path / "cache").glob("code/*")}
 
     first, second = run_together(2)
     written = cached()

@@ -2,6 +2,7 @@
 
 import re
 
+import llvmlite.binding as llvm
 import pytest
 import torch
 
@@ -85,9 +86,8 @@ def test_tables_that_go_by_value_are_read_anew_at_each_launch(device, dtype):
 
 @pytest.mark.parametrize("target", access.TARGETS)
 def test_the_bitcode_is_that_of_the_text(target):
-    llvm = pytest.importorskip("llvmlite.binding")
-    stored = llvm.parse_bitcode(access.bitcode(target).read_bytes())
-    written = llvm.parse_assembly(access.text(target))
+    stored = llvm.parse_bitcode(access.bitcode(target).read_bytes(), llvm.create_context())
+    written = llvm.parse_assembly(access.text(target), llvm.create_context())
     assert (stored.data_layout, *map(str, stored.functions)) == (written.data_layout, *map(str, written.functions))
     assert len(list(stored.functions)) >= 18
 

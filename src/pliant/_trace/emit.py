@@ -1,5 +1,6 @@
-"""Writes a trace into Taichi's syntax tree. It, `kernel` and `program` use Taichi's private interface."""
+"""Writes a trace into Taichi's syntax tree. It, `machine_code` and `program` use Taichi's private interface."""
 
+import ctypes
 import hashlib
 import sys
 from collections import Counter
@@ -9,10 +10,12 @@ from typing import Any
 import taichi as ti
 from taichi._lib import core
 
-from pliant._trace import access
+from pliant._trace import access, program
 from pliant._trace.access.vectors import WIDTH
+from pliant._trace.arguments import Layout
 from pliant._trace.rules import RULES
 from pliant._trace.statements import MEMORY_WRITES, Block
+from pliant._trace.trace import Trace
 from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of
 
 _LLVM_TYPES = {ti.i32: "i32", ti.i64: "i64", ti.f32: "float", ti.f64: "double"}
@@ -28,10 +31,38 @@ _RENAMED = {
 }
 
 
-class Emitter:
-    """Emits one kernel. A tensor argument is its address. A `salt` changes Taichi's key for it, and no code."""
+def taichi_kernel(
+    name: str,
+    traced: Trace,
+    live: set[Value],
+    parameters: list[Value],
+    constant_memory: Layout | None = None,
+    salt: bytes = b"",
+) -> Any:
+    """A tensor parameter is its address. A `salt` changes Taichi's key for the kernel, and no code.
 
-    def __init__(self, builder: Any, real: Any, live: set[Value], salt: bytes = b"") -> None:
+    With the layout of a GPU's `constant_memory`, the parameters are read from there, and Taichi knows of none.
+    """
+
+    def build(kernel: Any) -> None:
+        emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live, salt)
+        kernel.finalize_rets()
+        for index, symbol in enumerate(parameters):
+            if constant_memory is None:
+                emitter.declare(kernel, symbol)
+            else:
+                field, kind, *_ = constant_memory._fields_[index]
+                emitter.place(symbol, getattr(constant_memory, field).offset, issubclass(kind, ctypes.Array))
+        kernel.finalize_params()
+        emitter.kernel(traced.root)
+
+    return program.current().create_kernel(build, name, core.AutodiffMode.NONE)
+
+
+class Emitter:
+    """Emits one kernel."""
+
+    def __init__(self, builder: Any, real: Any, live: set[Value], salt: bytes) -> None:
         self.builder, self.live = builder, live
         self._arguments: dict[Value, Any] = {}
         self._offsets, self._tables = dict[Value, int](), dict[Value, int]()  # on a GPU: see `place`
@@ -48,10 +79,10 @@ class Emitter:
         self.types = {"bool": ti.u1, "int": ti.i32, "long": ti.i64, "real": real}
         self.where = core.DebugInfo("")
 
-    def declare(self, kernel: Any, name: str, symbol: Value) -> None:
+    def declare(self, kernel: Any, symbol: Value) -> None:
         dtype = ti.i64 if symbol.op == "tensor" else self.types[symbol.kind]
-        load = core.make_arg_load_expr(kernel.insert_scalar_param(dtype, name), dtype, False, True, 0, self.where)
-        self._arguments[symbol] = self._checked(load)
+        slot = kernel.insert_scalar_param(dtype, symbol.detail)
+        self._arguments[symbol] = self._checked(core.make_arg_load_expr(slot, dtype, False, True, 0, self.where))
         self._numbers[symbol] = len(self._numbers)
 
     def place(self, symbol: Value, offset: int, by_value: bool) -> None:
@@ -222,6 +253,8 @@ class Emitter:
             self._call("real", op, *parts)
         elif op in ("vector", "vector_store"):
             self._vector_call(statement, args)
+        elif op == "call":
+            self._call("long", op, *args)
         elif op == "part":
             self.expressions[statement] = args[0][statement.args[1]]
         elif op in ("variable", "tangent"):

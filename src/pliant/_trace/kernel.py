@@ -8,14 +8,14 @@ from typing import Any
 
 import taichi as ti
 import torch
-from taichi._lib import core
 
 from pliant._errors import InputError
 from pliant._memory import collector_paused
 from pliant._trace import access, program, ptx
+from pliant._trace.arguments import argument_layout
+from pliant._trace.code_cache import CachedCode
 from pliant._trace.cpu_memory import TEAM_MEMORY, place_shared_arrays, widen_addresses
-from pliant._trace.emit import Emitter
-from pliant._trace.ptx_cache import CachedPtx
+from pliant._trace.emit import taichi_kernel
 from pliant._trace.trace import Argument, Trace, trace
 from pliant._trace.values import Value
 from pliant._trace.vectorise import vectorise
@@ -71,8 +71,8 @@ class Kernel:
             if running is not self._program():  # another thread may have got here first
                 with collector_paused():
                     self._on_gpu = on_gpu
-                    (self._compile_for_gpu if on_gpu else self._compile_for_cpu)(running, trace(self.body, arguments))
-            self._launch(self._values(arguments))  # at which Taichi makes a CPU's machine code
+                    self._compile(running.config(), trace(self.body, arguments))
+            self._launch(self._values(arguments))  # at which Taichi loads what calls a CPU's code
             self._program, self.is_compiled = weakref.ref(running), True
 
     def _values(self, arguments: Mapping[str, Argument]) -> list[Any]:
@@ -90,65 +90,40 @@ class Kernel:
             values.append(value)
         return values
 
-    def _parameters(self, traced: Trace, live: set[Value]) -> list[Value]:
-        self._used = [name for name, symbol in traced.symbols.items() if symbol in live]
-        return [traced.symbols[name] for name in self._used]
+    def _compile(self, config: Any, traced: Trace) -> None:
+        self._used = [name for name, symbol in traced.symbols.items() if symbol in traced.live]
+        parameters = [traced.symbols[name] for name in self._used]
+        (self._compile_for_gpu if self._on_gpu else self._compile_for_cpu)(config, traced, parameters)
 
-    def _compile_for_cpu(self, running: Any, traced: Trace) -> None:
-        widen_addresses(traced.live)
-        live = vectorise(traced.root)
-        memory = torch.empty(place_shared_arrays(traced.root, live, traced.double), dtype=torch.uint8, device="cpu")
-        own = [memory] if len(memory) else []
-        parameters = [*self._parameters(traced, live), *[TEAM_MEMORY] * len(own)]
+    def _compile_for_cpu(self, config: Any, traced: Trace, parameters: list[Value]) -> None:
+        from pliant._trace import machine_code  # with an LLVM that a GPU does not need
 
-        def declare(emitter: Emitter, kernel: Any) -> None:
-            for symbol in parameters:
-                emitter.declare(kernel, symbol.detail, symbol)
+        parameters = [*parameters, TEAM_MEMORY]
+        entry = CachedCode(self._compiled_name, traced, config, machine_code.processor())
+        if (stored := entry.read()) is None:
+            widen_addresses(traced.live)
+            live = vectorise(traced.root)
+            size = place_shared_arrays(traced.root, live, traced.double)
+            with program.changed(config, {"offline_cache": False}):
+                code = machine_code.object_file(taichi_kernel(self._compiled_name, traced, live, parameters))
+            entry.write(stored := b"%d\n%b" % (size, code))
+        shared_bytes, code = stored.split(b"\n", 1)
+        self._launch = machine_code.Module(code, traced, argument_layout(parameters, traced), int(shared_bytes)).launch
 
-        bound = _compiled(running, self._compiled_name, traced, live, declare)
-        self._launch = lambda values: bound([*values, *map(torch.Tensor.data_ptr, own)])()
-
-    def _compile_for_gpu(self, running: Any, traced: Trace) -> None:
+    def _compile_for_gpu(self, config: Any, traced: Trace, parameters: list[Value]) -> None:
         """Taichi makes PTX only at a launch, so it is given one that does nothing."""
-        config, parameters = running.config(), [*self._parameters(traced, traced.live), ptx.GOES]
-        traced = ptx.with_switch(traced)
-        layout = ptx.argument_layout(parameters, traced, self._by_value)
-
-        def place(emitter: Emitter, _: Any) -> None:
-            for symbol, (field, *_) in zip(parameters, layout._fields_, strict=True):
-                emitter.place(symbol, getattr(layout, field).offset, symbol.detail in self._by_value)
-
-        entry = CachedPtx(f"{self._compiled_name}{self._by_value}", traced, config, torch.cuda.get_device_capability(0))
+        traced, parameters = ptx.with_switch(traced), [*parameters, ptx.GOES]
+        layout = argument_layout(parameters, traced, self._by_value)
+        entry = CachedCode(
+            f"{self._compiled_name}{self._by_value}", traced, config, torch.cuda.get_device_capability(0)
+        )
         if (code := entry.read()) is None:
             with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
-                bound = _compiled(running, self._compiled_name, traced, traced.live, place, salt=os.urandom(8))
-            entry.write(code := ptx.captured(bound([])))
+                kernel = taichi_kernel(self._compiled_name, traced, traced.live, parameters, layout, os.urandom(8))
+                first_launch = partial(program.current().launch_kernel, *program.bound(kernel))
+            entry.write(code := ptx.captured(first_launch))
         if ptx.ARGUMENTS not in code:  # it has nothing to do, as the adjoint of a stage without gradients
             self._launch = lambda _: None
             return
         module = ptx.Module(code, traced, layout, config.saturating_grid_dim)
         self._launch = partial(program.in_stream_order, module.launch)
-
-
-def _compiled(
-    running: Any, name: str, traced: Trace, live: set[Value], declare: Callable[[Emitter, Any], None], salt: bytes = b""
-) -> Callable[[Sequence[Any]], Callable[[], None]]:
-    """Has Taichi compile. Returns what binds the parameters' values to a launch."""
-
-    def build(kernel: Any) -> None:
-        emitter = Emitter(kernel.ast_builder(), ti.f64 if traced.double else ti.f32, live, salt)
-        kernel.finalize_rets()
-        declare(emitter, kernel)
-        kernel.finalize_params()
-        emitter.kernel(traced.root)
-
-    kernel = running.create_kernel(build, name, core.AutodiffMode.NONE)
-    compiled = running.compile_kernel(running.config(), running.get_device_caps(), kernel)
-
-    def bind(values: Sequence[Any]) -> Callable[[], None]:
-        context = kernel.make_launch_context()
-        for slot, value in enumerate(values):
-            (context.set_arg_int if type(value) is int else context.set_arg_float)((slot,), value)
-        return partial(program.current().launch_kernel, compiled, context)
-
-    return bind

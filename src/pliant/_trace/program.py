@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -80,6 +80,14 @@ def silenced() -> Iterator[None]:
     finally:
         if before:
             ti.set_logging_level(before)
+
+
+def bound(kernel: Any, addresses: Sequence[int] = ()) -> tuple[Any, Any]:
+    """Compiles one of Taichi's kernels. Returns what `launch_kernel` takes, to run it on these arguments."""
+    running, context = current(), kernel.make_launch_context()
+    for slot, address in enumerate(addresses):
+        context.set_arg_int((slot,), address)
+    return running.compile_kernel(running.config(), running.get_device_caps(), kernel), context
 
 
 def in_stream_order(launch: Callable[..., _Result], *arguments: Any) -> _Result:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pliant._trace import program
+from pliant._trace.arguments import Layout, packer
 from pliant._trace.control import when
 from pliant._trace.memory import LARGE_SHARED_BYTES, shared_bytes
 from pliant._trace.statements import current_block, live_statements, new_trace
@@ -26,7 +27,7 @@ _MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
 
 def with_switch(traced: Trace) -> Trace:
     """With a last argument, `GOES`. It does nothing if that is 0."""
-    for teams in _loops(traced):
+    for teams in traced.loops:
         assert teams.body is not None
         with new_trace(notes_lines=False) as outer, when(GOES):
             current_block().statements = teams.body.statements
@@ -52,34 +53,17 @@ def captured(first_launch: Callable[[], None]) -> bytes:
         return file.read_bytes().rstrip(b"\0")
 
 
-def argument_layout(parameters: list[Value], traced: Trace, by_value: tuple[str, ...]) -> type[ctypes.Structure]:
-    """Of the constant memory that holds them. A tensor is its address; or, `by_value`, as much of it as is read."""
-    types = {
-        "int": ctypes.c_int32,
-        "long": ctypes.c_int64,
-        "real": ctypes.c_double if traced.double else ctypes.c_float,
-    }
-
-    def of(symbol: Value) -> Any:
-        if symbol.detail not in by_value:
-            return types["long" if symbol.op == "tensor" else symbol.kind]
-        return types[symbol.kind] * (1 + max(s.args[1] for s in traced.live if s.op == "load" and s.args[0] is symbol))
-
-    return type("Arguments", (ctypes.Structure,), {"_fields_": [(f"_{k}", of(p)) for k, p in enumerate(parameters)]})
-
-
 class Module:
     """A kernel's PTX, loaded. Each top-level loop is a function.
 
     Args:
         traced: From `with_switch`.
-        layout: From `argument_layout`.
+        layout: Of the arguments, in constant memory.
         most_blocks: Of a launch. A function goes round until it has done all its teams.
     """
 
-    def __init__(self, ptx: bytes, traced: Trace, layout: type[ctypes.Structure], most_blocks: int) -> None:
-        self._layout, self._size, self._lock = layout, ctypes.c_size_t(ctypes.sizeof(layout)), threading.Lock()
-        self._conversions = [_conversion(kind) for _, kind, *_ in layout._fields_[:-1]]
+    def __init__(self, ptx: bytes, traced: Trace, layout: Layout, most_blocks: int) -> None:
+        self._pack, self._size, self._lock = packer(layout, 1), ctypes.c_size_t(ctypes.sizeof(layout)), threading.Lock()
         self._sent = b""
         self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, which they take but never read
         self._by_address = (ctypes.c_void_p * 1)(ctypes.addressof(self._context))
@@ -90,7 +74,7 @@ class Module:
         _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, ARGUMENTS)
         assert self._size.value <= room.value
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
-        for (name, _), teams in zip(entries, _loops(traced), strict=True):
+        for (name, _), teams in zip(entries, traced.loops, strict=True):
             function, shared, lanes = ctypes.c_void_p(), _dynamic_bytes(teams, traced), teams.detail
             _call("cuModuleGetFunction", ctypes.byref(function), module, name)
             if shared:
@@ -101,7 +85,7 @@ class Module:
 
     def launch(self, values: Sequence[Any]) -> None:
         """On CUDA's default stream, whose order keeps the arguments from changing too soon."""
-        arguments = self._layout(*[convert(value) for convert, value in zip(self._conversions, values, strict=True)], 1)
+        arguments = self._pack(values)
         with self._lock:
             _call("cuCtxSetCurrent", _primary_context())
             if (given := bytes(arguments)) != self._sent:
@@ -109,13 +93,6 @@ class Module:
                 _call("cuMemcpyHtoDAsync_v2", self._address, given, self._size, None)
                 self._sent = given
             _call(*self._start)
-
-
-def _conversion(kind: Any) -> Callable[[Any], Any]:
-    """From what a launch is given, where a tensor is its address."""
-    if issubclass(kind, ctypes.Array):
-        return kind.from_address
-    return float if kind in (ctypes.c_float, ctypes.c_double) else int
 
 
 class _KernelNode(ctypes.Structure):
@@ -146,10 +123,6 @@ def _as_one_call(launches: list[_KernelNode]) -> tuple[Any, ...]:
     _call("cuGraphInstantiateWithFlags", ctypes.byref(ready), graph, ctypes.c_ulonglong(0))
     _call("cuGraphDestroy", graph)
     return "cuGraphLaunch", ready, None
-
-
-def _loops(traced: Trace) -> list[Value]:
-    return [statement for statement in traced.root.statements if statement.op == "teams" and statement in traced.live]
 
 
 def _dynamic_bytes(teams: Value, traced: Trace) -> int:

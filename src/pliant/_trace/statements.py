@@ -13,7 +13,7 @@ from pliant._trace.source import Line, TraceError, calling_line
 
 MEMORY_WRITES = ("store", "add_to", "atomic_add", "fetch")
 VARIABLE_WRITES = ("set", "increase")
-EFFECTS = frozenset((*MEMORY_WRITES, "prefetch", "barrier", "reconverge", "vector_store"))
+EFFECTS = frozenset((*MEMORY_WRITES, "prefetch", "barrier", "reconverge", "vector_store", "call"))
 LOOPS = ("loop", "repeat", "teams")
 
 

@@ -25,6 +25,11 @@ class Trace:
     live: set[Value]
     double: bool
 
+    @property
+    def loops(self) -> list[Value]:
+        """The top-level ones that have something to do."""
+        return [statement for statement in self.root.statements if statement.op == "teams" and statement in self.live]
+
 
 def trace(body: Callable[..., None], arguments: Mapping[str, Argument], notes_lines: bool = False) -> Trace:
     """`body` takes the arguments by name, a tensor as `Memory`. Only their types matter."""

@@ -217,3 +217,13 @@ define weak_odr void @double_side_by_side(double* %p0, double* %p1, double* %p2,
   store double %y3, double* %p3
   ret void
 }
+
+; Does one team of a top-level loop. The null stands for Taichi's thread-local memory, which no kernel has.
+define weak_odr void @i64_call(i64* %function, i64* %context, i32* %team) alwaysinline {
+  %f = load i64, i64* %function
+  %c = load i64, i64* %context
+  %t = load i32, i32* %team
+  %body = inttoptr i64 %f to void (i64, i8*, i32)*
+  call void %body(i64 %c, i8* null, i32 %t)
+  ret void
+}

@@ -1,4 +1,4 @@
-"""Keeps a GPU kernel's PTX on disk. Taichi's cache stops before LLVM's optimiser, which takes seconds in every process.
+"""Keeps a kernel's PTX or machine code on disk. Taichi's cache stops seconds short of either.
 
 A file is named for all that its code depends on, the trace above all, so it is never stale. It ends with its own
 checksum, and one that is damaged counts as missing.
@@ -14,27 +14,26 @@ import taichi as ti
 
 from pliant._errors import InputError
 from pliant._files import atomic_write
-from pliant._trace import access
 from pliant._trace.memory import Memory
 from pliant._trace.statements import Block
 from pliant._trace.trace import Trace
 from pliant._trace.values import Value
 
 _CHECKSUM = 64  # characters
-# All that lies between a trace and its PTX, as it was when it was imported.
-_SOURCES = [*(Path(__file__).with_name(name) for name in ("emit.py", "kernel.py", "ptx.py")), access.bitcode("cuda")]
+# All that lies between a trace and its code, as it was when it was imported.
+_SOURCES = sorted(path for pattern in ("*.py", "access/*.bc") for path in Path(__file__).parent.glob(pattern))
 _COMPILER = ti.__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in _SOURCES)
 
 
-class CachedPtx:
-    """The entry of one kernel, for Taichi's `config` as it is now and a GPU of this compute `capability`."""
+class CachedCode:
+    """The entry of one kernel, for Taichi's `config` as it is now and a description of the `processor`."""
 
-    def __init__(self, name: str, traced: Trace, config: Any, capability: tuple[int, int]) -> None:
+    def __init__(self, name: str, traced: Trace, config: Any, processor: tuple[Any, ...]) -> None:
         names = (option for option in dir(config) if not option.startswith(("_", "offline_cache", "cpu_")))
         options = [(option, str(getattr(config, option))) for option in names]
-        key = _checksum(repr((name, options, capability, _COMPILER, _described(traced))).encode())
-        self._folder = Path(config.offline_cache_file_path, "ptx") if config.offline_cache else None
-        self._name, self._room = f"{key.decode()}.ptx", config.offline_cache_max_size_of_files
+        key = _checksum(repr((name, options, processor, _COMPILER, _described(traced))).encode())
+        self._folder = Path(config.offline_cache_file_path, "code") if config.offline_cache else None
+        self._name, self._room = key.decode(), config.offline_cache_max_size_of_files
 
     def read(self) -> bytes | None:
         if self._folder is None:
@@ -47,16 +46,16 @@ class CachedPtx:
             os.utime(self._folder / self._name)  # the longest unused go first
         return stored[:-_CHECKSUM] if stored[-_CHECKSUM:] == _checksum(stored[:-_CHECKSUM]) else None
 
-    def write(self, ptx: bytes) -> None:
+    def write(self, code: bytes) -> None:
         """A folder that is full or read-only only costs time, as with Taichi's own cache."""
         if self._folder is None:
             return
         with suppress(OSError, InputError):
             self._folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(self._folder / self._name) as draft:
-                draft.write_bytes(ptx + _checksum(ptx))
+                draft.write_bytes(code + _checksum(code))
             used = 0
-            for path in sorted(self._folder.glob("[!.]*.ptx"), key=lambda path: -path.stat().st_mtime_ns):
+            for path in sorted(self._folder.glob("[!.]*"), key=lambda path: -path.stat().st_mtime_ns):
                 if (used := used + path.stat().st_size) > self._room:
                     path.unlink()
 
@@ -66,7 +65,7 @@ def _checksum(data: bytes) -> bytes:
 
 
 def _described(traced: Trace) -> list[Any]:
-    """What `emit` reads of a trace, with numbers in place of its values."""
+    """What `vectorise` and `emit` read of a trace, with numbers in place of its values."""
     numbers: dict[Value, tuple[int]] = {}
     rows: list[Any] = [traced.double]
 

@@ -1,4 +1,4 @@
-"""The cache of a GPU's PTX, and launches from it."""
+"""The cache of PTX and machine code, and launches from it."""
 
 import os
 import threading
@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pliant._trace import Kernel, barrier, kernel, parallel, program, ptx, shared_memory, teams, when
+from pliant._trace import Kernel, barrier, independent, kernel, parallel, program, ptx, shared_memory, teams, when
+from pliant._trace.code_cache import CachedCode
 from pliant._trace.interpreter import Interpreter
-from pliant._trace.ptx_cache import CachedPtx
+from pliant._trace.maths import exp
 from pliant._trace.trace import trace
 
 
@@ -28,7 +29,7 @@ def entry(folder, body=None, dtype=torch.float32, capability=(9, 0), **options):
     config = SimpleNamespace(offline_cache=True, offline_cache_file_path=folder, offline_cache_max_size_of_files=250)
     vars(config).update({"fast_math": True} | options)
     arguments = {"x": torch.ones(3, dtype=dtype), "y": torch.ones(6, dtype=dtype), "count": 3, "shift": 0.5}
-    return CachedPtx("scaling", trace(body or partial(scaling, 2.0), arguments), config, capability)
+    return CachedCode("scaling", trace(body or partial(scaling, 2.0), arguments), config, capability)
 
 
 def test_whatever_changes_the_code_misses(tmp_path):
@@ -45,12 +46,12 @@ def test_a_damaged_file_misses_and_the_longest_unused_goes_first(tmp_path):
     first, second, third = (entry(tmp_path, partial(scaling, factor)) for factor in (2.0, 3.0, 4.0))
     first.write(b"a" * 40)
     second.write(b"b" * 40)
-    for path in tmp_path.glob("ptx/*"):
+    for path in tmp_path.glob("code/*"):
         os.utime(path, (0, 0))
     first.read()
     third.write(b"c" * 40)
     assert [bool(kept.read()) for kept in (first, second, third)] == [True, False, True]
-    for path in tmp_path.glob("ptx/*"):
+    for path in tmp_path.glob("code/*"):
         path.write_bytes(path.read_bytes()[1:])
     assert first.read() is None
 
@@ -79,21 +80,53 @@ def test_a_second_process_would_launch_without_taichi(tmp_path, monkeypatch, dty
     with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path / "cache")}):
         check(first := Kernel("cached", body), 0.5)
         check(first, 2)
-        monkeypatch.setattr(kernel, "_compiled", lambda *_: pytest.fail("It was compiled again."))
+        monkeypatch.setattr(kernel, "taichi_kernel", lambda *_: pytest.fail("It was compiled again."))
         check(second := Kernel("cached", body), 1.5)
     (thread := threading.Thread(target=check, args=(second, -1.0))).start()
     thread.join()
     assert checked == [0.5, 2, 1.5, -1.0] and os.listdir() == ["cache"]
 
 
-@pytest.mark.gpu
-def test_equal_kernels_compile_where_nothing_can_be_cached(tmp_path):
+def test_equal_kernels_compile_where_nothing_can_be_cached(tmp_path, device):
     (tmp_path / "file").touch()
     with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path / "file")}):
         for _ in range(2):
-            x, y = torch.ones(3, device="cuda"), torch.zeros(6, device="cuda")
-            Kernel("uncached", partial(scaling, 5.0))(x=x, y=y, count=3, shift=0.5)
+            x, y = torch.ones(3, device=device), torch.zeros(6, device=device)
+            Kernel("uncached", partial(scaling, 5.0, lanes=1))(x=x, y=y, count=3, shift=0.5)
             assert y.tolist() == [0, 5.5, 5.5, 1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_cpu_finds_its_code_with_the_room_that_its_teams_share(tmp_path, monkeypatch, device, dtype):
+    if device != "cpu":
+        pytest.skip("a CPU's machine code")
+
+    def body(count, x, shift, y):
+        for team, _ in teams(3):
+            kept = shared_memory(40, "real")
+            for k in independent(count):
+                kept[k] = exp(x[k]) * team + shift
+            y[team] = kept[count - 1]
+        for _ in teams(1):
+            y[3] = y[1] + y[2]
+
+    def check(launch, count, shift):
+        x, y = torch.linspace(0, 1, 40, dtype=dtype), torch.zeros(4, dtype=dtype)
+        launch(count=count, x=x, shift=shift, y=y)
+        torch.testing.assert_close(
+            y, x[count - 1].exp() * x.new_tensor([0, 1, 2, 3]) + shift * x.new_tensor([1, 1, 1, 2])
+        )
+        return y
+
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path)}):
+        first = check(Kernel("cached", body), 40, 0.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(kernel, "taichi_kernel", lambda *_: pytest.fail("It was compiled again."))
+            assert torch.equal(check(second := Kernel("cached", body), 40, 0.5), first)
+        check(second, 17, 2)
+        (stored,) = tmp_path.glob("code/*")
+        stored.write_bytes(stored.read_bytes()[:100])
+        assert torch.equal(check(Kernel("cached", body), 40, 0.5), first)
 
 
 def test_a_kernel_may_have_nothing_to_do(device):

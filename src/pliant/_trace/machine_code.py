@@ -1,0 +1,106 @@
+"""Makes a CPU's machine code of the LLVM code that Taichi makes of a kernel, and runs it on Taichi's threads.
+
+Taichi can make machine code too, but not keep it, so every process would spend seconds on that.
+"""
+
+import ctypes
+import re
+import tempfile
+import threading
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import taichi as ti
+import torch
+
+from pliant._trace import program
+from pliant._trace.arguments import Layout, packer
+from pliant._trace.control import teams
+from pliant._trace.emit import taichi_kernel
+from pliant._trace.memory import Memory
+from pliant._trace.trace import Trace, trace
+from pliant._trace.values import record
+
+_callers = weakref.WeakKeyDictionary[Any, dict[int, Any]]()  # of each of Taichi's programs, by the count of teams
+
+
+def processor() -> tuple[str, str, str]:
+    """All that machine code depends on, beside its LLVM code."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), llvmlite.__version__
+
+
+def object_file(kernel: Any) -> bytes:
+    """Of one of Taichi's kernels. The function `loop_k` does one team of top-level loop k."""
+    exported = program.current().make_aot_module_builder(ti.cpu, [])
+    exported.add("kernel", kernel)
+    with tempfile.TemporaryDirectory(prefix="pliant-") as folder:
+        exported.dump(folder, "")
+        module = llvm.parse_assembly(Path(folder, "kernel.ll").read_text(encoding="utf-8"), llvm.create_context())
+    for task in module.functions:
+        if number := re.search(r"_kernel_(\d+)_range_for$", task.name):
+            (name,) = re.findall(r"@(function_body[.\d]*)", str(task))
+            body = module.get_function(name)
+            body.name, body.linkage = f"loop_{number[1]}", "external"
+    return _machine().emit_object(module)
+
+
+class Module:
+    """A kernel's `object_file`, loaded.
+
+    Args:
+        layout: Of the arguments. The last is the address of the teams' shared arrays, which take `shared_bytes`.
+    """
+
+    def __init__(self, code: bytes, traced: Trace, layout: Layout, shared_bytes: int) -> None:
+        self._shared = torch.empty(shared_bytes, dtype=torch.uint8, device="cpu")
+        self._pack, self._lock = packer(layout, self._shared.data_ptr()), threading.Lock()
+        self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, of which they read only the arguments
+
+        counts = {f"loop_{k}": loop.args[1] for k, loop in enumerate(traced.loops)}
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in counts:
+            library.export_symbol(name)
+        self._functions = library.link(_linker(), uuid.uuid4().hex)  # which are unloaded with it
+        context = ctypes.addressof(self._context)
+        self._launches = [program.bound(_caller(n), [self._functions[name], context]) for name, n in counts.items()]
+
+    def launch(self, values: Sequence[Any]) -> None:
+        arguments = self._pack(values)
+        with self._lock:
+            self._context[0] = ctypes.addressof(arguments)
+            deque(starmap(program.current().launch_kernel, self._launches), 0)  # in C, so no interrupt parts them
+
+
+def _caller(count: int) -> Any:
+    """A kernel of Taichi's own, whose threads call a function for each of `count` teams."""
+    known = _callers.setdefault(program.current(), {})
+    if count not in known:
+        traced = trace(partial(_call, count), dict.fromkeys(("function", "context"), torch.empty(0, dtype=torch.int64)))
+        known[count] = taichi_kernel("caller", traced, traced.live, list(traced.symbols.values()))
+    return known[count]
+
+
+def _call(count: int, function: Memory, context: Memory) -> None:
+    for team, _ in teams(count):
+        record("call", (function.buffer, context.buffer, team))
+
+
+@cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features, _ = processor()
+    return llvm.Target.from_default_triple().create_target_machine(name, features, 2, "pic", "small", jit=True)
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
