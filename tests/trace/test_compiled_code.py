@@ -3,11 +3,13 @@
 import os
 import threading
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from pliant import InputError
 from pliant._trace import Kernel, barrier, independent, kernel, parallel, program, ptx, shared_memory, teams, when
 from pliant._trace.code_cache import CachedCode
 from pliant._trace.interpreter import Interpreter
@@ -127,6 +129,18 @@ def test_a_cpu_finds_its_code_with_the_room_that_its_teams_share(tmp_path, monke
         (stored,) = tmp_path.glob("code/*")
         stored.write_bytes(stored.read_bytes()[:100])
         assert torch.equal(check(Kernel("cached", body), 40, 0.5), first)
+
+
+def test_a_full_temporary_folder_is_named_and_spoils_no_later_run(tmp_path, monkeypatch, device):
+    if device != "cpu":
+        pytest.skip("a CPU's machine code")
+    launch = partial(Kernel("crowded", partial(scaling, 7.0, lanes=1)), x=torch.ones(3), count=3, shift=0.5)
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path)}):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match="has no room.*TMPDIR"):
+            patch.setattr(Path, "read_text", lambda *_, **__: "")  # what Taichi leaves on a full disk
+            launch(y=torch.zeros(6))
+        launch(y=(y := torch.zeros(6)))
+    assert y.tolist() == [0, 7.5, 7.5, 1, 1, 1]
 
 
 def test_a_kernel_may_have_nothing_to_do(device):

@@ -253,7 +253,7 @@ class Emitter:
             self._call("real", op, *parts)
         elif op in ("vector", "vector_store"):
             self._vector_call(statement, args)
-        elif op == "call":
+        elif op == "call":  # of `machine_code`, by its address
             self._call("long", op, *args)
         elif op == "part":
             self.expressions[statement] = args[0][statement.args[1]]

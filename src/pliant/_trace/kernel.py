@@ -99,16 +99,20 @@ class Kernel:
         from pliant._trace import machine_code  # with an LLVM that a GPU does not need
 
         parameters = [*parameters, TEAM_MEMORY]
+        layout = argument_layout(parameters, traced)
         entry = CachedCode(self._compiled_name, traced, config, machine_code.processor())
-        if (stored := entry.read()) is None:
+        if stored := entry.read():
+            digits, code = stored.split(b"\n", 1)
+            shared_bytes = int(digits)
+        else:
             widen_addresses(traced.live)
             live = vectorise(traced.root)
-            size = place_shared_arrays(traced.root, live, traced.double)
+            shared_bytes = place_shared_arrays(traced.root, live, traced.double)
             with program.changed(config, {"offline_cache": False}):
                 code = machine_code.object_file(taichi_kernel(self._compiled_name, traced, live, parameters))
-            entry.write(stored := b"%d\n%b" % (size, code))
-        shared_bytes, code = stored.split(b"\n", 1)
-        self._launch = machine_code.Module(code, traced, argument_layout(parameters, traced), int(shared_bytes)).launch
+        self._launch = machine_code.Module(code, traced, layout, shared_bytes).launch
+        if not stored:  # and now it is known to load
+            entry.write(b"%d\n%b" % (shared_bytes, code))
 
     def _compile_for_gpu(self, config: Any, traced: Trace, parameters: list[Value]) -> None:
         """Taichi makes PTX only at a launch, so it is given one that does nothing."""

@@ -4,6 +4,7 @@ Taichi can make machine code too, but not keep it, so every process would spend 
 """
 
 import ctypes
+import os
 import re
 import tempfile
 import threading
@@ -21,6 +22,7 @@ import llvmlite.binding as llvm
 import taichi as ti
 import torch
 
+from pliant._errors import InputError
 from pliant._trace import program
 from pliant._trace.arguments import Layout, packer
 from pliant._trace.control import teams
@@ -29,27 +31,40 @@ from pliant._trace.memory import Memory
 from pliant._trace.trace import Trace, trace
 from pliant._trace.values import record
 
+_HAS_JIT_LINK = os.name != "nt"  # LLVM's linker that keeps constants near their code
 _callers = weakref.WeakKeyDictionary[Any, dict[int, Any]]()  # of each of Taichi's programs, by the count of teams
 
 
-def processor() -> tuple[str, str, str]:
+def processor() -> tuple[str, ...]:
     """All that machine code depends on, beside its LLVM code."""
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), llvmlite.__version__
+    return (
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        llvm.get_default_triple(),
+        llvmlite.__version__,
+    )
 
 
 def object_file(kernel: Any) -> bytes:
     """Of one of Taichi's kernels. The function `loop_k` does one team of top-level loop k."""
+    with llvm.create_context() as context, llvm.parse_assembly(_llvm_text(kernel), context) as module:
+        for task in module.functions:
+            if number := re.search(r"_kernel_(\d+)_range_for$", task.name):
+                (name,) = re.findall(r"@(function_body[.\d]*)", str(task))  # which the task hands to the threads
+                body = module.get_function(name)
+                body.name, body.linkage = f"loop_{number[1]}", "external"
+        return _machine().emit_object(module)
+
+
+def _llvm_text(kernel: Any) -> str:
     exported = program.current().make_aot_module_builder(ti.cpu, [])
     exported.add("kernel", kernel)
     with tempfile.TemporaryDirectory(prefix="pliant-") as folder:
-        exported.dump(folder, "")
-        module = llvm.parse_assembly(Path(folder, "kernel.ll").read_text(encoding="utf-8"), llvm.create_context())
-    for task in module.functions:
-        if number := re.search(r"_kernel_(\d+)_range_for$", task.name):
-            (name,) = re.findall(r"@(function_body[.\d]*)", str(task))
-            body = module.get_function(name)
-            body.name, body.linkage = f"loop_{number[1]}", "external"
-    return _machine().emit_object(module)
+        exported.dump(os.fsencode(folder), "")
+        text = Path(folder, "kernel.ll").read_text(encoding="utf-8")
+    if not text.endswith("\n"):  # Taichi ignores a write that fails
+        raise InputError(f"{tempfile.gettempdir()}: has no room to compile a kernel. Free some, or set TMPDIR.")
+    return text
 
 
 class Module:
@@ -62,7 +77,9 @@ class Module:
     def __init__(self, code: bytes, traced: Trace, layout: Layout, shared_bytes: int) -> None:
         self._shared = torch.empty(shared_bytes, dtype=torch.uint8, device="cpu")
         self._pack, self._lock = packer(layout, self._shared.data_ptr()), threading.Lock()
-        self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, of which they read only the arguments
+        self._context = (
+            ctypes.c_void_p * 4
+        )()  # Taichi's RuntimeContext. A loop reads only its first field, the arguments
 
         counts = {f"loop_{k}": loop.args[1] for k, loop in enumerate(traced.loops)}
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -97,10 +114,11 @@ def _call(count: int, function: Memory, context: Memory) -> None:
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features, _ = processor()
-    return llvm.Target.from_default_triple().create_target_machine(name, features, 2, "pic", "small", jit=True)
+    name, features, *_ = processor()
+    addressing = {"reloc": "pic", "codemodel": "small"} if _HAS_JIT_LINK else {}
+    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True, **addressing)
 
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=_HAS_JIT_LINK)
