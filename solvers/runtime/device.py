@@ -128,13 +128,19 @@ def _usable_cores() -> int:
 
 
 def _cache_folder() -> str:
-    """The compile cache: under the user's cache folder, or a temporary one where that is read-only."""
-    if chosen := os.environ.get("TI_OFFLINE_CACHE_FILE_PATH"):
-        return chosen
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pliant"
+    """The compile cache: the one chosen, or one under the user's cache folder; failing that, a temporary one."""
+    chosen = os.environ.get("TI_OFFLINE_CACHE_FILE_PATH")
+    folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pliant"))
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    return str(folder) if os.access(folder, os.W_OK) else tempfile.mkdtemp(prefix="pliant-")
+    if os.path.isdir(folder) and (chosen or os.access(folder, os.W_OK)):
+        return str(folder)
+    if chosen:  # with which Taichi would crash at the exit
+        warnings.warn(
+            f"{chosen}: cannot be made a folder, so kernels compile in every run. Change TI_OFFLINE_CACHE_FILE_PATH.",
+            stacklevel=4,
+        )
+    return tempfile.mkdtemp(prefix="pliant-")
 
 
 def _break_stale_lock(folder: str) -> None:
@@ -152,7 +158,7 @@ def _start_taichi(wanted: Runtime) -> None:
         if not ti.lang.misc.is_arch_supported(ti.cuda):
             raise InputError("Taichi cannot use the GPU. Unset TI_ENABLE_CUDA if it is set, or give the device 'cpu'.")
     _break_stale_lock(folder)
-    cache = {"offline_cache_file_path": folder, "offline_cache_max_size_of_files": _CACHE_BYTES}
+    room = {"offline_cache_max_size_of_files": _CACHE_BYTES}
     with contextlib.redirect_stdout(io.StringIO()):  # its banner would spoil --json
         ti.init(
             arch=arch,
@@ -163,11 +169,12 @@ def _start_taichi(wanted: Runtime) -> None:
             make_cpu_multithreading_loop=False,  # or short loops, as over environments, run on one thread
             cpu_max_num_threads=wanted.threads,
             saturating_grid_dim=MOST_BLOCKS,
-            **{name: value for name, value in cache.items() if not os.environ.get(f"TI_{name.upper()}")},
+            **{name: value for name, value in room.items() if not os.environ.get(f"TI_{name.upper()}")},
         )
     if program.device_type() != wanted.device.type:
         ti.reset()
         raise InputError(f"TI_ARCH overrides the device {wanted.device.type!r}. Unset it.")
+    program.current().config().offline_cache_file_path = folder
     if wanted.on_gpu:
         driver.shrink_stacks()
         _warn_of_another_gpu()

@@ -90,8 +90,8 @@ def test_a_second_process_would_launch_without_taichi(tmp_path, monkeypatch, dty
 
 
 def test_equal_kernels_compile_where_nothing_can_be_cached(tmp_path, device):
-    (tmp_path / "file").touch()
-    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path / "file")}):
+    (tmp_path / "code").touch()
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path)}):
         for _ in range(2):
             x, y = torch.ones(3, device=device), torch.zeros(6, device=device)
             Kernel("uncached", partial(scaling, 5.0, lanes=1))(x=x, y=y, count=3, shift=0.5)

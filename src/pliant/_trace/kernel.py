@@ -118,9 +118,8 @@ class Kernel:
         """Taichi makes PTX only at a launch, so it is given one that does nothing."""
         traced, parameters = ptx.with_switch(traced), [*parameters, ptx.GOES]
         layout = argument_layout(parameters, traced, self._by_value)
-        entry = CachedCode(
-            f"{self._compiled_name}{self._by_value}", traced, config, torch.cuda.get_device_capability(0)
-        )
+        name = f"{self._compiled_name}{self._by_value}"
+        entry = CachedCode(name, traced, config, torch.cuda.get_device_capability(0))
         if (code := entry.read()) is None:
             with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
                 kernel = taichi_kernel(self._compiled_name, traced, traced.live, parameters, layout, os.urandom(8))

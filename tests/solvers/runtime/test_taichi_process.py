@@ -119,6 +119,16 @@ def test_the_cache_is_written_though_a_kernel_is_never_dropped(tmp_path):
     assert list(tmp_path.glob("*.tic"))
 
 
+def test_a_cache_folder_that_cannot_be_made_is_named_and_the_run_ends_cleanly(tmp_path):
+    (tmp_path / "file").touch()
+    settings = {"TI_OFFLINE_CACHE_FILE_PATH": str(tmp_path / "file" / "cache"), "TMPDIR": str(tmp_path)}
+    environment = os.environ | settings | {"MALLOC_PERTURB_": "85"}  # so that a use of freed memory crashes
+    done = subprocess.run(
+        [sys.executable, "-c", OUTLIVING], env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0 and "file/cache: cannot be made a folder" in done.stderr
+
+
 def test_importing_leaves_a_programs_frozen_objects_frozen():
     code = "import gc, pliant; gc.freeze(); pliant.specs; assert gc.get_freeze_count()"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
