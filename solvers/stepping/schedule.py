@@ -29,6 +29,7 @@ _FEW_CHUNKS = 4
 _LONGEST_SPAN = 8  # chunks
 _GRIDS_SHARE = 1 / 16  # of a card's memory, that a grid for each environment of a large batch may take
 _SHARING_COST = 1.3  # of a chunk, when all teams share the work
+_COST_ALONE = 0.7  # of a chunk, for a team that has a whole multiprocessor
 # A substep's launches cost about as much as one team's work on this many chunks; more if the host must ask how many.
 _LAUNCH_IN_CHUNKS, _WITH_WAITING = 5, 8
 
@@ -202,7 +203,8 @@ def _chunks_pay(packing: Packing, n_envs: int) -> bool:
         return is_much and _grids_fit(packing, n_envs)
     launches = _WITH_WAITING if packing.features.automatic_substeps else _LAUNCH_IN_CHUNKS
     queued, shared = math.ceil(n_envs / teams) * chunks, 2 + _SHARING_COST * n_envs * chunks / teams
-    return n_envs < 2 * teams and max(launches, shared) < queued
+    pace = _COST_ALONE if n_envs <= _multiprocessors() else 1
+    return n_envs < 2 * teams and launches < queued and shared < pace * queued
 
 
 def _grids_fit(packing: Packing, n_envs: int) -> bool:

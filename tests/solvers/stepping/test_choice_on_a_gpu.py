@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+import scaling_bench
 import torch
 from scenery import WATER, box, rigid, scene, soft
 
@@ -40,6 +41,11 @@ def on_a_card(monkeypatch, described, kib=227, gib=140):
 def test_a_batch_with_much_material_solves_its_joints_at_once(monkeypatch, size, material, gib, name):
     chosen = schedule.choose("auto", on_a_card(monkeypatch, pressed(size, material), gib=gib), 1024)
     assert chosen.name == name and (chosen.by_environment.lanes == 32) == (name == "chunked")
+
+
+@pytest.mark.parametrize(("n_envs", "name"), [(16, "chunked"), (128, "per_environment"), (300, "chunked")])
+def test_a_team_keeps_an_environment_when_each_has_a_multiprocessor(monkeypatch, n_envs, name):
+    assert schedule.choose("auto", on_a_card(monkeypatch, scaling_bench.scene(5000)), n_envs).name == name
 
 
 @pytest.mark.parametrize(("n_envs", "name"), [(2000, "chunked"), (5000, "per_environment")])
