@@ -77,9 +77,7 @@ class Module:
     def __init__(self, code: bytes, traced: Trace, layout: Layout, shared_bytes: int) -> None:
         self._shared = torch.empty(shared_bytes, dtype=torch.uint8, device="cpu")
         self._pack, self._lock = packer(layout, self._shared.data_ptr()), threading.Lock()
-        self._context = (
-            ctypes.c_void_p * 4
-        )()  # Taichi's RuntimeContext. A loop reads only its first field, the arguments
+        self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext; a loop reads only its arguments' address
 
         counts = {f"loop_{k}": loop.args[1] for k, loop in enumerate(traced.loops)}
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -100,7 +98,8 @@ def _caller(count: int) -> Any:
     """A kernel of Taichi's own, whose threads call a function for each of `count` teams."""
     known = _callers.setdefault(program.current(), {})
     if count not in known:
-        traced = trace(partial(_call, count), dict.fromkeys(("function", "context"), torch.empty(0, dtype=torch.int64)))
+        address = torch.empty(0, dtype=torch.int64, device="cpu")  # which is how a kernel takes a tensor
+        traced = trace(partial(_call, count), {"function": address, "context": address})
         known[count] = taichi_kernel("caller", traced, traced.live, list(traced.symbols.values()))
     return known[count]
 
