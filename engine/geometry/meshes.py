@@ -40,7 +40,7 @@ class MeshSolid(Solid):
         own = kept[: len(mesh.faces)]
         if not own.any():
             raise InputError("has no triangle with any area. Export it again as a surface.")
-        self._enclosed = float(np.vdot(a, np.cross(b, c))) / 6
+        self._enclosed = float(np.einsum("ti,ti->", a, np.cross(b, c))) / 6  # vdot would leave every core spinning
         self.closed = mesh.sealed and bool(self._enclosed > 1e-6 * sizes.sum() ** 1.5)
         kept[len(mesh.faces) :] &= self.closed
         self.vertices: np.ndarray = mesh.vertices
