@@ -6,13 +6,13 @@ from typing import Any
 
 from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
 from pliant._trace.maths import array, minimum
-from pliant.solvers.model.environment import HEADERS, Env
+from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import inverse_kinematics
 from pliant.solvers.rigid.geared_joints import GearedUnknowns
 from pliant.solvers.rigid.inverse_kinematics import Unknowns
 from pliant.solvers.stepping import stages
 from pliant.solvers.stepping.binding import Program
-from pliant.solvers.stepping.launches import Launches
+from pliant.solvers.stepping.launches import Launches, kernel_of
 from pliant.solvers.stepping.passes import forward, reverse
 from pliant.solvers.stepping.threads import Threads
 
@@ -21,7 +21,7 @@ _cache: dict[tuple[Program, str], Kernel | Launches] = {}
 
 def kernel(program: Program, name: str) -> Kernel | Launches:
     if (program, name) not in _cache:
-        whole = Kernel(name, partial(_trace, program, name), residents=program.schedule.residents, by_value=HEADERS)
+        whole = kernel_of(program, (name,), partial(_trace, program, name))
         _cache[program, name] = _substep(program) if name == "substep" else whole
     return _cache[program, name]
 
@@ -38,8 +38,10 @@ def _substep(program: Program) -> Launches:
     """The one numbered `first`, on a chunked schedule or in reverse."""
     stage, reset = stages.substep(program.features), stages.grid_reset(program.features)
     if program.schedule.adjoint:
-        return Launches("substep", program, _is_due, forward(stages.until_g2p(stage)), reverse(stage), forward(reset))
-    return Launches("substep", program, _is_due, forward([*stage, *reset]))
+        return Launches(
+            program, ("substep",), _is_due, forward(stages.until_g2p(stage)), reverse(stage), forward(reset)
+        )
+    return Launches(program, ("substep",), _is_due, forward([*stage, *reset]))
 
 
 def _is_due(arguments: dict[str, Any], env: Env) -> Scalar:

@@ -10,22 +10,29 @@ from pliant.solvers.model.environment import HEADERS, Env
 from pliant.solvers.model.phases import Loop
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.passes import Pass, without_gradient
+from pliant.solvers.stepping.recipe import recipe
 from pliant.solvers.stepping.threads import Threads
 
 Gate = Callable[[dict[str, Any], Env], Scalar]  # from the kernel's arguments, whether an environment takes part
+Place = tuple[Any, ...]  # a kernel's name; and for a piece of one, its number at each depth
+
+
+def kernel_of(program: Program, place: Place, body: Callable[..., None]) -> Kernel:
+    residents = program.schedule.residents
+    return Kernel(place[0], body, residents=residents, by_value=HEADERS, recipe=partial(recipe, program, place))
 
 
 class Launches:
     """Passes, as one kernel; or, where the schedule has `wide_loops`, as one for each stretch between such loops."""
 
-    def __init__(self, name: str, program: Program, gate: Gate, *parts: Iterable[Pass]) -> None:
+    def __init__(self, program: Program, place: Place, gate: Gate, *parts: Iterable[Pass]) -> None:
         self._pieces: list[Kernel | tuple[Loop, Launches]] = []
         stretch: list[list[Pass]] = []
 
         def end_stretch() -> None:
             if stretch:
                 body = partial(_trace, program, gate, stretch.copy())
-                self._pieces.append(Kernel(name, body, residents=program.schedule.residents, by_value=HEADERS))
+                self._pieces.append(kernel_of(program, (*place, len(self._pieces)), body))
                 stretch.clear()
 
         for part in parts:
@@ -35,8 +42,8 @@ class Launches:
                     continue
                 end_stretch()
                 for loop in (step.phase for step in steps if isinstance(step.phase, Loop)):
-                    body = Launches(name, program, partial(_goes_on, gate, loop), without_gradient(loop.phases))
-                    self._pieces.append((loop, body))
+                    within, goes_on = (*place, len(self._pieces)), partial(_goes_on, gate, loop)
+                    self._pieces.append((loop, Launches(program, within, goes_on, without_gradient(loop.phases))))
         end_stretch()
 
     @property

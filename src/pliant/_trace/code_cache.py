@@ -1,7 +1,7 @@
 """Keeps a kernel's PTX or machine code on disk. Taichi's cache stops seconds short of either.
 
-A file is named for all that its code depends on, the trace above all, so it is never stale. It ends with its own
-checksum, and one that is damaged counts as missing.
+A file is named for all that its code depends on: the trace, or a recipe for that. It ends with its own checksum, and
+one that is damaged counts as missing.
 """
 
 import hashlib
@@ -26,12 +26,13 @@ _COMPILER = ti.__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for 
 
 
 class CachedCode:
-    """The entry of one kernel, for Taichi's `config` as it is now and a description of the `processor`."""
+    """The entry of a trace or a recipe, for Taichi's `config` as it is now and a description of the `processor`."""
 
-    def __init__(self, name: str, traced: Trace, config: Any, processor: tuple[Any, ...]) -> None:
+    def __init__(self, name: str, source: Trace | str, config: Any, processor: tuple[Any, ...]) -> None:
         names = (option for option in dir(config) if not option.startswith(("_", "offline_cache", "cpu_")))
         options = [(option, str(getattr(config, option))) for option in names]
-        key = _checksum(repr((name, options, processor, _COMPILER, _described(traced))).encode())
+        described = source if isinstance(source, str) else _described(source)
+        key = _checksum(repr((name, options, processor, _COMPILER, described)).encode())
         self._folder = Path(config.offline_cache_file_path, "code") if config.offline_cache else None
         self._name, self._room = key.decode(), config.offline_cache_max_size_of_files
 
@@ -85,8 +86,7 @@ def _described(traced: Trace) -> list[Any]:
                 describe(statement)
         rows.append(None)
 
-    for symbol in traced.symbols.values():
-        if symbol in traced.live:
-            describe(symbol)
+    for symbol in traced.parameters:
+        describe(symbol)
     describe_all(traced.root)
     return rows

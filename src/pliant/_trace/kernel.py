@@ -12,12 +12,12 @@ import torch
 from pliant._errors import InputError
 from pliant._memory import collector_paused
 from pliant._trace import access, program, ptx
-from pliant._trace.arguments import argument_layout
+from pliant._trace.arguments import argument_layout, fields_of
 from pliant._trace.code_cache import CachedCode
+from pliant._trace.compiled import Compiled
 from pliant._trace.cpu_memory import TEAM_MEMORY, place_shared_arrays, widen_addresses
 from pliant._trace.emit import taichi_kernel
-from pliant._trace.trace import Argument, Trace, trace
-from pliant._trace.values import Value
+from pliant._trace.trace import Argument, Trace, trace, types_of
 from pliant._trace.vectorise import vectorise
 
 _OPTIONS = {
@@ -42,6 +42,7 @@ class Kernel:
     `fast_math` lets the compiler reorder products, which undoes any scaling that was meant to prevent overflow.
     A GPU's multiprocessor shares its registers among 1, 2, 4 or 5 `residents`, which are thread blocks.
     The tensors named in `by_value` are small and on the host, and are only read, at indices that are known in tracing.
+    A `recipe` may spell out all that the trace depends on, but for the arguments' types. Cached code then needs none.
     """
 
     def __init__(
@@ -51,8 +52,10 @@ class Kernel:
         fast_math: bool = True,
         residents: int = 2,
         by_value: tuple[str, ...] = (),
+        recipe: Callable[[], str | None] = lambda: None,
     ) -> None:
         self.name, self.body, self._fast_math, self._by_value = name, body, fast_math, by_value
+        self._recipe = recipe
         self._compiled_name = name if residents == 2 else access.RESIDENT_NAMES[residents]
         # Weak, as Taichi writes its cache only when the program is dropped, and an autograd graph may never be.
         self._program: Callable[[], Any] = lambda: None
@@ -71,7 +74,7 @@ class Kernel:
             if running is not self._program():  # another thread may have got here first
                 with collector_paused():
                     self._on_gpu = on_gpu
-                    self._compile(running.config(), trace(self.body, arguments))
+                    self._load(running.config(), arguments)
             self._launch(self._values(arguments))  # at which Taichi loads what calls a CPU's code
             self._program, self.is_compiled = weakref.ref(running), True
 
@@ -90,43 +93,47 @@ class Kernel:
             values.append(value)
         return values
 
-    def _compile(self, config: Any, traced: Trace) -> None:
-        self._used = [name for name, symbol in traced.symbols.items() if symbol in traced.live]
-        parameters = [traced.symbols[name] for name in self._used]
-        (self._compile_for_gpu if self._on_gpu else self._compile_for_cpu)(config, traced, parameters)
+    def _load(self, config: Any, arguments: Mapping[str, Argument]) -> None:
+        """Takes the code that is cached for its recipe; or else that for its trace; or else compiles it."""
+        processor = torch.cuda.get_device_capability(0) if self._on_gpu else _cpu().processor()
+        entry = partial(CachedCode, f"{self._compiled_name}{self._by_value}", config=config, processor=processor)
+        recipe, stored, missed = self._recipe(), None, []
+        if recipe and not (stored := (by_recipe := entry(f"{recipe}{types_of(arguments)}")).read()):
+            missed.append(by_recipe)
+        if not stored:
+            traced = trace(self.body, arguments)
+            if not (stored := (by_trace := entry(traced)).read()):
+                missed.append(by_trace)
+                with program.changed(config, {"offline_cache": False}):
+                    stored = (self._compile_for_gpu if self._on_gpu else self._compile_for_cpu)(traced).to_bytes()
+        compiled = Compiled.from_bytes(stored)
+        self._used = [name for name, *_ in compiled.fields[:-1]]
+        self._launch = ptx.launcher(compiled, config) if self._on_gpu else _cpu().Module(compiled).launch
+        for missing in missed:  # now that it is known to load
+            missing.write(stored)
 
-    def _compile_for_cpu(self, config: Any, traced: Trace, parameters: list[Value]) -> None:
-        from pliant._trace import machine_code  # with an LLVM that a GPU does not need
+    def _compile_for_cpu(self, traced: Trace) -> Compiled:
+        parameters = [*traced.parameters, TEAM_MEMORY]
+        widen_addresses(traced.live)
+        live = vectorise(traced.root)
+        team_bytes = place_shared_arrays(traced.root, live, traced.double)
+        code = _cpu().object_file(taichi_kernel(self._compiled_name, traced, live, parameters))
+        return Compiled(
+            code, fields_of(parameters, traced), [(loop.args[1], 1, 0) for loop in traced.loops], team_bytes
+        )
 
-        parameters = [*parameters, TEAM_MEMORY]
-        layout = argument_layout(parameters, traced)
-        entry = CachedCode(self._compiled_name, traced, config, machine_code.processor())
-        if stored := entry.read():
-            digits, code = stored.split(b"\n", 1)
-            shared_bytes = int(digits)
-        else:
-            widen_addresses(traced.live)
-            live = vectorise(traced.root)
-            shared_bytes = place_shared_arrays(traced.root, live, traced.double)
-            with program.changed(config, {"offline_cache": False}):
-                code = machine_code.object_file(taichi_kernel(self._compiled_name, traced, live, parameters))
-        self._launch = machine_code.Module(code, traced, layout, shared_bytes).launch
-        if not stored:  # and now it is known to load
-            entry.write(b"%d\n%b" % (shared_bytes, code))
+    def _compile_for_gpu(self, traced: Trace) -> Compiled:
+        """Taichi makes PTX only at a launch, so it is given one that does nothing. A salt keeps it from its memory."""
+        traced = ptx.with_switch(traced)
+        fields, code = fields_of(traced.parameters, traced, self._by_value), b""
+        if traced.loops:  # the adjoint of a stage without gradients has none
+            layout, salt = argument_layout(fields), os.urandom(8)
+            kernel = taichi_kernel(self._compiled_name, traced, traced.live, traced.parameters, layout, salt)
+            code = ptx.captured(partial(program.current().launch_kernel, *program.bound(kernel)))
+        return Compiled(code, fields, ptx.launch_sizes(traced))
 
-    def _compile_for_gpu(self, config: Any, traced: Trace, parameters: list[Value]) -> None:
-        """Taichi makes PTX only at a launch, so it is given one that does nothing."""
-        traced, parameters = ptx.with_switch(traced), [*parameters, ptx.GOES]
-        layout = argument_layout(parameters, traced, self._by_value)
-        name = f"{self._compiled_name}{self._by_value}"
-        entry = CachedCode(name, traced, config, torch.cuda.get_device_capability(0))
-        if (code := entry.read()) is None:
-            with program.changed(config, {"offline_cache": False}):  # and the salt keeps it from its own memory
-                kernel = taichi_kernel(self._compiled_name, traced, traced.live, parameters, layout, os.urandom(8))
-                first_launch = partial(program.current().launch_kernel, *program.bound(kernel))
-            entry.write(code := ptx.captured(first_launch))
-        if ptx.ARGUMENTS not in code:  # it has nothing to do, as the adjoint of a stage without gradients
-            self._launch = lambda _: None
-            return
-        module = ptx.Module(code, traced, layout, config.saturating_grid_dim)
-        self._launch = partial(program.in_stream_order, module.launch)
+
+def _cpu() -> Any:
+    from pliant._trace import machine_code  # with an LLVM that a GPU does not need
+
+    return machine_code

@@ -24,11 +24,12 @@ import torch
 
 from pliant._errors import InputError
 from pliant._trace import program
-from pliant._trace.arguments import Layout, packer
+from pliant._trace.arguments import argument_layout, packer
+from pliant._trace.compiled import Compiled
 from pliant._trace.control import teams
 from pliant._trace.emit import taichi_kernel
 from pliant._trace.memory import Memory
-from pliant._trace.trace import Trace, trace
+from pliant._trace.trace import trace
 from pliant._trace.values import record
 
 _HAS_JIT_LINK = os.name != "nt"  # LLVM's linker that keeps constants near their code
@@ -68,19 +69,15 @@ def _llvm_text(kernel: Any) -> str:
 
 
 class Module:
-    """A kernel's `object_file`, loaded.
+    """A kernel's `object_file`, loaded. Its last argument is the address of the teams' shared arrays."""
 
-    Args:
-        layout: Of the arguments. The last is the address of the teams' shared arrays, which take `shared_bytes`.
-    """
-
-    def __init__(self, code: bytes, traced: Trace, layout: Layout, shared_bytes: int) -> None:
-        self._shared = torch.empty(shared_bytes, dtype=torch.uint8, device="cpu")
-        self._pack, self._lock = packer(layout, self._shared.data_ptr()), threading.Lock()
+    def __init__(self, compiled: Compiled) -> None:
+        self._shared = torch.empty(compiled.team_bytes, dtype=torch.uint8, device="cpu")
+        self._pack, self._lock = packer(argument_layout(compiled.fields), self._shared.data_ptr()), threading.Lock()
         self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext; a loop reads only its arguments' address
 
-        counts = {f"loop_{k}": loop.args[1] for k, loop in enumerate(traced.loops)}
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        counts = {f"loop_{k}": count for k, (count, *_) in enumerate(compiled.loops)}
+        library = llvm.JITLibraryBuilder().add_object_img(compiled.code).add_current_process()
         for name in counts:
             library.export_symbol(name)
         self._functions = library.link(_linker(), uuid.uuid4().hex)  # which are unloaded with it

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from pliant._trace import program
-from pliant._trace.arguments import Layout, packer
+from pliant._trace.arguments import argument_layout, packer
+from pliant._trace.compiled import Compiled
 from pliant._trace.control import when
 from pliant._trace.memory import LARGE_SHARED_BYTES, shared_bytes
 from pliant._trace.statements import current_block, live_statements, new_trace
@@ -21,7 +22,7 @@ from pliant._trace.values import Value
 
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 GOES = Value("argument", (), "int", "goes")
-ARGUMENTS = b"pliant_arguments"  # the constant memory of `access/cuda.ll`
+_ARGUMENTS = b"pliant_arguments"  # the constant memory of `access/cuda.ll`
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUDA's number for that attribute
 
 
@@ -53,16 +54,26 @@ def captured(first_launch: Callable[[], None]) -> bytes:
         return file.read_bytes().rstrip(b"\0")
 
 
+def launch_sizes(traced: Trace) -> list[tuple[int, int, int]]:
+    """As `Compiled.loops`."""
+    return [(int(teams.args[1]), teams.detail, _dynamic_bytes(teams, traced)) for teams in traced.loops]
+
+
+def launcher(compiled: Compiled, config: Any) -> Callable[[Sequence[Any]], None]:
+    if not compiled.loops:
+        return lambda _: None
+    return partial(program.in_stream_order, Module(compiled, config.saturating_grid_dim).launch)
+
+
 class Module:
-    """A kernel's PTX, loaded. Each top-level loop is a function.
+    """The PTX of a kernel `with_switch`, loaded. Each top-level loop is a function.
 
     Args:
-        traced: From `with_switch`.
-        layout: Of the arguments, in constant memory.
         most_blocks: Of a launch. A function goes round until it has done all its teams.
     """
 
-    def __init__(self, ptx: bytes, traced: Trace, layout: Layout, most_blocks: int) -> None:
+    def __init__(self, compiled: Compiled, most_blocks: int) -> None:
+        ptx, layout = compiled.code, argument_layout(compiled.fields)
         self._pack, self._size, self._lock = packer(layout, 1), ctypes.c_size_t(ctypes.sizeof(layout)), threading.Lock()
         self._sent = b""
         self._context = (ctypes.c_void_p * 4)()  # Taichi's RuntimeContext, which they take but never read
@@ -71,15 +82,15 @@ class Module:
         module, launches, self._address, room = ctypes.c_void_p(), [], ctypes.c_void_p(), ctypes.c_size_t()
         _call("cuCtxSetCurrent", _primary_context())
         _call("cuModuleLoadDataEx", ctypes.byref(module), ptx, 0, None, None)
-        _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, ARGUMENTS)
+        _call("cuModuleGetGlobal_v2", ctypes.byref(self._address), ctypes.byref(room), module, _ARGUMENTS)
         assert self._size.value <= room.value
         entries = sorted(re.findall(rb"\.entry (\w+_kernel_(\d+)_\w+)", ptx), key=lambda entry: int(entry[1]))
-        for (name, _), teams in zip(entries, traced.loops, strict=True):
-            function, shared, lanes = ctypes.c_void_p(), _dynamic_bytes(teams, traced), teams.detail
+        for (name, _), (threads, lanes, shared) in zip(entries, compiled.loops, strict=True):
+            function = ctypes.c_void_p()
             _call("cuModuleGetFunction", ctypes.byref(function), module, name)
             if shared:
                 _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, shared)
-            blocks = min(-(-teams.args[1] // lanes), most_blocks)
+            blocks = min(-(-threads // lanes), most_blocks)
             launches.append(_KernelNode(function, (blocks, 1, 1), (lanes, 1, 1), shared, self._by_address))
         self._start = _as_one_call(launches)
 

@@ -26,6 +26,11 @@ class Trace:
     double: bool
 
     @property
+    def parameters(self) -> list[Value]:
+        """The arguments that it uses."""
+        return [symbol for symbol in self.symbols.values() if symbol in self.live]
+
+    @property
     def loops(self) -> list[Value]:
         """The top-level ones that have something to do."""
         return [statement for statement in self.root.statements if statement.op == "teams" and statement in self.live]
@@ -46,6 +51,11 @@ def trace(body: Callable[..., None], arguments: Mapping[str, Argument], notes_li
         double = any(isinstance(a, torch.Tensor) and a.dtype == torch.float64 for a in arguments.values())
         return Trace(root, symbols, live, double)
     return trace(body, arguments, notes_lines=True)  # it fails again, and now says where
+
+
+def types_of(arguments: Mapping[str, Argument]) -> list[tuple[str, object]]:
+    """All that `trace` takes from them."""
+    return [(name, x.dtype if isinstance(x, torch.Tensor) else isinstance(x, int)) for name, x in arguments.items()]
 
 
 def _symbol(name: str, value: Argument) -> Value:

@@ -9,7 +9,7 @@ import yaml
 
 import pliant
 from pliant._trace import Kernel
-from pliant._trace.arguments import argument_layout
+from pliant._trace.arguments import argument_layout, fields_of
 from pliant._trace.trace import trace
 from pliant.solvers.model.environment import HEADERS
 from pliant.solvers.stepping import kernels, schedule
@@ -39,8 +39,7 @@ def test_the_verifier_accepts_a_scenes_kernels(seed, monkeypatch):
     def verify(kernel, **arguments):
         if kernel.name not in traced:
             program = trace(kernel.body, arguments)
-            used = [symbol for symbol in program.symbols.values() if symbol in program.live]
-            assert ctypes.sizeof(argument_layout(used, program, HEADERS)) < 4096
+            assert ctypes.sizeof(argument_layout(fields_of(program.parameters, program, HEADERS))) < 4096
             traced.add(kernel.name)
 
     lanes = 64 if on_gpu else 1
