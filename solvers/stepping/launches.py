@@ -1,4 +1,4 @@
-"""Lets the host go round a `Loop`, so that all teams share each round. It waits for the device once a round."""
+"""Lets the host go round a `Loop`, so that all teams share each round. It waits for the device to learn of its end."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -26,7 +26,7 @@ class Launches:
     """Passes, as one kernel; or, where the schedule has `wide_loops`, as one for each stretch between such loops."""
 
     def __init__(self, program: Program, place: Place, gate: Gate, *parts: Iterable[Pass]) -> None:
-        self._pieces: list[Kernel | tuple[Loop, Launches]] = []
+        self._pieces: list[Kernel | _Rounds] = []
         stretch: list[list[Pass]] = []
 
         def end_stretch() -> None:
@@ -43,24 +43,38 @@ class Launches:
                 end_stretch()
                 for loop in (step.phase for step in steps if isinstance(step.phase, Loop)):
                     within, goes_on = (*place, len(self._pieces)), partial(_goes_on, gate, loop)
-                    self._pieces.append((loop, Launches(program, within, goes_on, without_gradient(loop.phases))))
+                    self._pieces.append(
+                        _Rounds(loop, Launches(program, within, goes_on, without_gradient(loop.phases)))
+                    )
         end_stretch()
 
     @property
     def is_compiled(self) -> bool:
-        return any((piece if isinstance(piece, Kernel) else piece[1]).is_compiled for piece in self._pieces)
+        return any((piece if isinstance(piece, Kernel) else piece.body).is_compiled for piece in self._pieces)
 
-    def __call__(self, is_set: Callable[[str], bool], **arguments: Any) -> None:
+    def __call__(self, is_set: Callable[[str], bool], outer_round: int = 0, /, **arguments: Any) -> None:
         """`is_set` says whether a flag of the plan is set in any environment."""
         for piece in self._pieces:
             if isinstance(piece, Kernel):
                 piece(**arguments)
-                continue
-            loop, body = piece
-            for _ in range(cast(int, loop.limit)):
-                body(is_set, **arguments)
-                if not is_set(loop.flag):
-                    break
+            else:
+                piece.run(is_set, outer_round, arguments)
+
+
+class _Rounds:
+    """A round that is launched after the loop's end does nothing. So about as many as last time go without asking."""
+
+    def __init__(self, loop: Loop, body: Launches) -> None:
+        self._loop, self.body = loop, body
+        self._expected: dict[int, int] = {}  # by the round of an outer loop
+
+    def run(self, is_set: Callable[[str], bool], outer_round: int, arguments: dict[str, Any]) -> None:
+        expected = self._expected.get(outer_round, 1)
+        for done in range(1, cast(int, self._loop.limit) + 1):
+            self.body(is_set, done, **arguments)
+            if done >= expected and not is_set(self._loop.flag):
+                break
+        self._expected[outer_round] = done if done > expected else done * 7 // 8
 
 
 def _goes_on(gate: Gate, loop: Loop, arguments: dict[str, Any], env: Env) -> Scalar:
