@@ -100,6 +100,7 @@ class Placement:
         self._starts, self.size = dict[str, int](), 0
         for key, length in self.lengths.items():
             self._starts[key], self.size = self.size, self.size + length
+        self._places = {array: self._place(array) for array in self.shapes}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -113,11 +114,18 @@ class Placement:
         return (firsts[:, None] + np.arange(self._length(array))).reshape(shape)
 
     def view(self, rows: torch.Tensor, array: str) -> torch.Tensor:
-        """One array of each row, without a copy: shape (rows, *shape)."""
-        key, column = self._layout.homes[array]
-        group = rows[:, self._starts[key] : self._starts[key] + self.lengths[key]]
-        records = group.view(len(rows), self._rows[key], self._layout.groups[key].width)
-        return records[..., column : column + self._length(array)].view(len(rows), *self.shapes[array])
+        """One array of each row, without a copy: shape (rows, *shape). A row's numbers must be adjacent."""
+        start, strides = self._places[array]
+        shape = rows.shape[0], *self.shapes[array]
+        return rows.as_strided(shape, (rows.stride(0), *strides), int(rows.storage_offset()) + start)
+
+    def _place(self, array: str) -> tuple[int, list[int]]:
+        """Its start in a row, and its strides."""
+        (key, column), shape = self._layout.homes[array], self.shapes[array]
+        strides, group = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], self._layout.groups[key]
+        if len(group.counts) == 1:
+            strides[0] = group.width
+        return self._starts[key] + column, strides
 
     def _length(self, array: str) -> int:
         return math.prod(self.shapes[array][len(self._layout.groups[self._layout.homes[array][0]].counts) :])
