@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError
-from pliant.engine.autodiff.finite import GradientWatch
+from pliant.engine.autodiff.finite import GradientWatch, contain
 from pliant.solvers.runtime.autograd import first_order
 from pliant.solvers.stepping.stepper import Stepper
 
@@ -19,9 +19,12 @@ class _Record:
     """How a step began. Only some keep the whole state; the others keep what comes before the particles."""
 
     settings: torch.Tensor
-    head: torch.Tensor
-    state: torch.Tensor | None
+    state: torch.Tensor
     essential: bool  # the particles are not what the step before left, so they cannot be recomputed
+    is_whole: bool = True
+
+    def keep_only(self, columns: int) -> None:
+        self.state, self.is_whole = self.state[:, :columns].clone(), False
 
 
 class Tape:
@@ -43,9 +46,10 @@ class Tape:
         """The next state. `edited` says that the particles of `state` are not those that the last step returned."""
         index, essential = len(self._records), edited or not self._records
         keep = essential or index % self._stride == 0
-        head = state.detach()[:, : self.stepper.packing.particles_start].clone()
+        head = self.stepper.packing.particles_start
+        head_bytes = state.nbytes // state.shape[1] * head
         working = self._stride + substeps + 6  # a recomputed stretch, a step's frames, and adjoints
-        needed = (self._kept + keep + working) * state.nbytes + (index + 1) * (head.nbytes + settings.nbytes)
+        needed = (self._kept + keep + working) * state.nbytes + (index + 1) * (head_bytes + settings.nbytes)
         if needed > self._budget:
             raise InputError(
                 f"Step {index + 1} of this rollout needs {needed / 2**20:,.1f} MiB for its gradient, past "
@@ -53,7 +57,9 @@ class Tape:
                 "or use fewer environments."
             )
         self.peak_bytes = max(self.peak_bytes, needed)
-        self._records.append(_Record(settings.detach(), head, state.detach() if keep else None, essential))
+        self._records.append(_Record(settings.detach(), state.detach(), essential))
+        if not keep:
+            self._records[index].keep_only(head)
         self._kept, self._essential = self._kept + keep, self._essential + essential
         if self._kept - self._essential > max(1.5 * self._stride, min(self._spare / state.nbytes, _MOST_SPARE)):
             self._thin()
@@ -66,11 +72,8 @@ class Tape:
         state, settings = self._state_at(index), self._records[index].settings
         state_adjoint = gradient.clone(memory_format=torch.contiguous_format)
         settings_adjoint = self.stepper.step_backward(state, settings, state_adjoint, self._substeps_of(index))
-        broken = ~torch.isfinite(state_adjoint.sum(1) + settings_adjoint.sum(1))
-        self.stepper.clear_adjoints(if_any=broken)
-        for adjoint in state_adjoint, settings_adjoint:  # a failed environment that the loss ignores is no error
-            adjoint.masked_fill_(broken[:, None], 0)
-        self._watch.note(broken & gradient.any(1), self.stepper.packing.state.view(state, "steps"))
+        guilty = contain(gradient, {"state": state_adjoint, "settings": settings_adjoint}, self.stepper.adjoint_buffers)
+        self._watch.note(guilty, self.stepper.packing.state.view(state, "steps"))
         if index == 0:  # before the gradients of parameters are stored
             self._watch.catch_up()
         return state_adjoint, settings_adjoint
@@ -85,21 +88,22 @@ class Tape:
     def _thin(self) -> None:
         self._stride *= 2
         for index, record in enumerate(self._records):
-            if record.state is not None and not record.essential and index % self._stride:
-                record.state, self._kept = None, self._kept - 1
+            if record.is_whole and not record.essential and index % self._stride:
+                record.keep_only(self.stepper.packing.particles_start)
+                self._kept -= 1
 
     def _state_at(self, index: int) -> torch.Tensor:
-        if (kept := self._records[index].state) is not None:
-            return kept
+        if self._records[index].is_whole:
+            return self._records[index].state
         if index not in self._recomputed:
             self._recomputed.clear()
             self.stepper.forget_order()
-            first = next(k for k in range(index, -1, -1) if self._records[k].state is not None)
+            first = next(k for k in range(index, -1, -1) if self._records[k].is_whole)
             state = self._state_at(first)
             for k in range(first, index):
                 state = state.clone()
                 self.stepper.step(state, self._records[k].settings)
-                head = self._records[k + 1].head
+                head = self._records[k + 1].state
                 state[:, : head.shape[1]] = head
                 self._recomputed[k + 1] = state
         return self._recomputed.pop(index)

@@ -8,12 +8,10 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError
-from pliant._trace import Memory, Scalar
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
 from pliant.solvers.particles.ordering import Sorter
-from pliant.solvers.runtime import launch
 from pliant.solvers.runtime.device import runtime
 from pliant.solvers.stepping import schedule, workspace
 from pliant.solvers.stepping.binding import Program
@@ -72,8 +70,7 @@ class Stepper:
 
         self.tensors = workspace.allocate(needs) | workspace.constants(forward, packing)
         self.all_tensors = self.tensors | workspace.allocate(adjoint_needs)
-        self._plan = self.tensors["plan"].view(n_envs, -1)
-        planned = cache(partial(packing.plan.view, self._plan))
+        self._planned = planned = cache(partial(packing.plan.view, self.tensors["plan"].view(n_envs, -1)))
         self._forward, self._adjoint = (cache(partial(_kernel, program, planned)) for program in (forward, adjoint))
         self._sorter = Sorter(packing) if self.schedule.sorted else None
 
@@ -83,7 +80,7 @@ class Stepper:
 
     def planned(self, name: str) -> torch.Tensor:
         """One of the integers that the last step left, shape (E,)."""
-        return self.packing.plan.view(self._plan, name)
+        return self._planned(name)
 
     def step(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         """Advances `state` in place."""
@@ -150,11 +147,11 @@ class Stepper:
         frames, working, settings_adjoint = [state], state.clone(), self._settings_adjoint(settings)
         self._advance(working, settings, frames, substeps)
         adjoints = {"settings": settings, "state_adjoint": state_adjoint, "settings_adjoint": settings_adjoint}
+        arguments = self.all_tensors | adjoints
 
         def reverse(name: str, **more: int) -> None:
             after = frames.pop()
-            arguments = self.all_tensors | adjoints | {"before": frames[-1], "after": after}
-            self._adjoint(name)(n_envs=self.n_envs, **arguments, **more)
+            self._adjoint(name)(**arguments, n_envs=self.n_envs, before=frames[-1], after=after, **more)
 
         frames.append(working)
         reverse("closing")
@@ -163,12 +160,10 @@ class Stepper:
         reverse("opening_adjoint")
         return settings_adjoint.sum(1)
 
-    def clear_adjoints(self, if_any: torch.Tensor) -> None:
-        """Each backward step leaves its buffers at zero, unless it met a NaN. The device reads the flags `if_any`."""
-        wanted = if_any.any().int()
-        for name, tensor in self.all_tensors.items():
-            if name.endswith("_adjoint"):
-                launch.kernel(_clear, tensor.dtype)(values=tensor, count=len(tensor), wanted=wanted)
+    @property
+    def adjoint_buffers(self) -> dict[str, torch.Tensor]:
+        """Each backward step needs them at zero, and leaves them so unless it met a NaN."""
+        return {name: tensor for name, tensor in self.all_tensors.items() if name.endswith("_adjoint")}
 
     def read(self, name: str, state: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:
         """A readout: rows of scratch for "kinematics" and "dynamics"; (E, slots × 9) for "stress"."""
@@ -230,11 +225,6 @@ class Stepper:
             run("substep", index)
             between()
         run("closing")
-
-
-def _clear(_: torch.dtype, values: Memory, count: Scalar, wanted: Memory) -> None:
-    for index in launch.each(lambda: count * wanted[0], gpu_teams=256):
-        values[index] = 0.0
 
 
 def _kernel(program: Program, planned: Callable[[str], torch.Tensor], name: str) -> Callable[..., None]:
