@@ -16,7 +16,9 @@ from pliant.engine.entities.rigid_bodies import unit_quaternion
 from pliant.engine.mechanisms.gearing import coefficients, common_range, first_leader, geared
 from pliant.engine.mechanisms.parts import Mechanism, Part, Site
 from pliant.engine.tensors import quaternions
+from pliant.engine.tensors.columns import Columns
 from pliant.engine.tensors.inputs import Values, as_tensor, on_host
+from pliant.solvers.linalg.pseudoinverse import pseudoinverse
 from pliant.solvers.model.records import Joint
 from pliant.solvers.runtime.autograd import first_order, outlasting_inference
 
@@ -26,14 +28,18 @@ class Reacher:
 
     @outlasting_inference
     def __init__(self, batch: Batch, mechanism: Mechanism, dofs: list[int], name: str, site: Site) -> None:
-        self._batch, self._dofs, self._site, model = batch, dofs, site, batch.model
+        self._batch, self._dofs, self._site, model = batch, Columns.at(dofs), site, batch.model
         path = model.ancestry(site.part.index)
         on_the_way = [link for link in path if Joint(model.links[link].joint).dofs == 1]
         moving = _unlocked(batch, [part for part in mechanism.parts if part.index in on_the_way], name)
         leaders = list(dict.fromkeys(first_leader(mechanism, part) for part in moving))
         self._geared = geared(mechanism, leaders)
         self._followers = Followers(batch, self._geared) if self._geared else None
-        self._leaders = [dofs.index(part.link.dof) for part in leaders]
+        self._leaders, self._own, self._sources = (
+            torch.tensor([dofs.index(part.link.dof) for part in parts], dtype=torch.long, device=batch.state.device)
+            for parts in (leaders, self._geared, [source for source, _ in self._geared.values()])
+        )
+        self._unit = as_tensor(np.eye(len(dofs)), "gears")
         self._plan: dict[str, Any] = {"path": self._integers([len(path), *path])}
         if self._geared or site.is_offset or leaders != moving or len(moving) < len(on_the_way):
             self._plan |= self._geared_plan(leaders, moving)
@@ -49,18 +55,17 @@ class Reacher:
         state = batch.state.detach().clone()
         batch.packing.state.view(state, "q").copy_(found)
         reading = batch.stepper.read("kinematics", state, batch.settings.detach())
-        whole = scratch.view(reading, "jacobian")[:, link].mT
-        jacobian = sites.jacobian(self._site, whole, scratch.view(reading, "pose")[:, link, 3:])[:, :rows, self._dofs]
-        jacobian = jacobian.nan_to_num()
-        gears = state.new_ones(len(state), len(self._dofs)).diag_embed()  # each joint's change, by its leader's
+        jacobian = scratch.view(reading, "jacobian")[:, link].mT
+        if self._site.is_offset:
+            jacobian = sites.jacobian(self._site, jacobian, scratch.view(reading, "pose")[:, link, 3:])
+        jacobian = jacobian[:, :rows, self._dofs.index].nan_to_num(0, 0, 0)
+        gears = self._unit  # each joint's change, by its leader's
         if self._followers:
-            own = [self._dofs.index(part.link.dof) for part in self._geared]
-            leading = [self._dofs.index(source.link.dof) for source, _ in self._geared.values()]
-            gears[:, own, own] = 0
-            gears[:, own, leading] = self._followers.ratios(state).nan_to_num()
+            gears = gears.index_fill(0, self._own, 0).repeat(len(state), 1, 1)
+            gears[:, self._own, self._sources] = self._followers.ratios(state).nan_to_num()
             start = recomputed(lambda q: (gears @ q[..., None])[..., 0], start)
-        moves = gears[..., self._leaders]
-        inverse = moves @ torch.linalg.pinv(jacobian @ moves, rtol=1e-4)
+        moves = gears.index_select(-1, self._leaders)
+        inverse = moves @ pseudoinverse(jacobian @ moves, rtol=1e-4)
         return _LeastChange.apply(targets, start, jacobian, inverse)  # type: ignore[no-untyped-call]
 
     def _geared_plan(self, leaders: list[Part], moving: list[Part]) -> dict[str, Any]:
