@@ -112,7 +112,7 @@ class Placed(Member):
 
     def _set_spin(self, in_world: torch.Tensor, envs: Envs) -> None:
         """`in_world` has a row for every environment."""
-        own = recomputed(quaternions.rotate, quaternions.conjugate(self.orientation), in_world)
+        own = recomputed(lambda q, spin: quaternions.rotate(quaternions.conjugate(q), spin), self.orientation, in_world)
         self._batch.write_state(self._angular, own, None if envs is None else as_mask(envs, len(own)), "angular")
 
     def _mass_of(self, part: Part) -> Columns:
