@@ -87,7 +87,8 @@ class Placed(Member):
         self._batch.check_shapes(envs, linear=(self._linear, linear), angular=(self._angular, angular))
         if angular is not None:
             given, chosen = as_tensor(angular, "angular"), selection(envs, self._batch.n_envs)
-            self._set_spin(Columns(slice(3), (3,)).written(self.angular_velocity, given, chosen, "angular"), envs)
+            none = given.new_zeros(self._batch.n_envs, 3)
+            self._set_spin(Columns(slice(3), (3,)).written(none, given, chosen, "angular"), envs)
         if linear is not None:
             self._batch.write_state(self._linear, linear, envs, "linear")
 
@@ -115,6 +116,17 @@ class Placed(Member):
         own = recomputed(lambda q, spin: quaternions.rotate(quaternions.conjugate(q), spin), self.orientation, in_world)
         self._batch.write_state(self._angular, own, None if envs is None else as_mask(envs, len(own)), "angular")
 
+    def _steer(self, position: torch.Tensor, orientation: torch.Tensor, rate: torch.Tensor, envs: Envs) -> None:
+        """Gives a free body the velocities that bring it to a pose in 1 / `rate` seconds. `envs` is None or a mask."""
+
+        def spin(now: torch.Tensor) -> torch.Tensor:
+            """In its own frame."""
+            return quaternions.to_rotation_vector(quaternions.multiply(quaternions.conjugate(now), orientation)) * rate
+
+        linear = recomputed(lambda now: (position - now) * rate, self.position)
+        self._batch.write_state(self._angular, recomputed(spin, self.orientation), envs, "angular")
+        self._batch.write_state(self._linear, linear, envs, "linear")
+
     def _mass_of(self, part: Part) -> Columns:
         return Columns.of(self._batch.packing.settings, "links.mass", part.index)
 
@@ -123,8 +135,8 @@ class Placed(Member):
         self._batch.write_settings(self._mass_of(part), m, envs, "m", lasting=True)
 
     def _pose(self, part: Part) -> tuple[torch.Tensor, torch.Tensor]:
-        pose = self._batch.scratch("kinematics", "pose")[:, part.index]
-        return pose[:, :3].clone(), pose[:, 3:].clone()
+        position, orientation = self._batch.scratch("kinematics", "pose")[:, part.index].split_with_sizes((3, 4), 1)
+        return position.clone(), orientation.clone()
 
     def _jacobian(self, part: Part) -> torch.Tensor:
         """Over all the scene's dofs: shape (E, 6, dofs)."""

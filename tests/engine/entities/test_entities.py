@@ -200,6 +200,24 @@ def test_a_script_moves_a_body_and_stops_it(build):
     assert_near(unscripted["paddle"].position, [1, 0, 0])
 
 
+def test_a_long_ramp_gives_the_same_bits_whether_or_not_the_environments_keep_in_step(build):
+    move = {"position": [1, 3000, 0], "orientation": [0.3, -0.5, 0.1, 0.8]}
+    commands = (
+        {"at": 0.01, "until": 0.7, "entity": "paddle", "move": move | {"position": [1, 0.2, 0]}},
+        {"at": 0.7, "until": 3000, "entity": "paddle", "move": move | {"orientation": [0, 1, 0, 0]}},
+        {"until": 0.6, "entity": "arm", "control": {"position": [0.02, 0.03]}},
+    )
+    sim, found = build(*commands), []
+    for restores in (False, False, True):
+        sim.reset()
+        if restores:  # after which the host does not know the time
+            sim.restore(sim.save())
+        sim.step(400)
+        found.append(torch.cat([sim["paddle"].position, sim["paddle"].orientation, sim["arm"].joint_positions], 1))
+    assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
+    assert_near(sim["paddle"].orientation, torch.tensor(move["orientation"]) / 0.99**0.5, 1e-4)
+
+
 def test_ramps_set_out_from_the_last_command_and_follow_each_environments_own_time(build):
     sim = build(
         {"at": 0.02, "until": 0.04, "entity": "paddle", "velocity": [3, 0, 0]},
