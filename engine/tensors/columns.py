@@ -86,7 +86,13 @@ def _put(rows: torch.Tensor, index: slice | torch.Tensor, value: Written, envs: 
     if envs is None:
         rows[:, index] = value
     elif envs.dtype == torch.bool:
-        rows[:, index] = torch.where(envs[:, None], value, rows[:, index])
+        part = rows[:, index]
+        if isinstance(value, torch.Tensor):
+            torch.where(envs[:, None], value, part, out=part)
+        else:
+            part.masked_fill_(envs[:, None], value)
+        if not isinstance(index, slice):  # then it is a copy
+            rows[:, index] = part
     else:
         rows[envs if isinstance(index, slice) else envs[:, None], index] = value
 

@@ -69,10 +69,10 @@ class ArmTask(Task):
 
     def act(self, action: torch.Tensor) -> None:
         if self.control == "joint":
-            target = self.arm.joint_positions[:, self._joint_index] + self.joint_stride * action[:, : len(self._joints)]
-            target = target.clamp(*self._limits)
+            present = self.arm.joint_positions.index_select(1, self._joint_index)
+            target = (present + self.joint_stride * action[:, : len(self._joints)]).clamp(*self._limits)
         else:
-            target = self._joints_for(action)[:, self._joint_index]
+            target = self._joints_for(action).index_select(1, self._joint_index)
         self.arm.control(position=target, joints=self._joints)
         if self._fingers:
             closed, opened = self._finger_limits

@@ -29,7 +29,8 @@ class Servos(Drive):
     limits: torch.Tensor
 
     def __call__(self, action: torch.Tensor, dt: float) -> None:
-        middle = self.robot.joint_positions[:, self.index].nan_to_num() if self.middle is None else self.middle
+        if (middle := self.middle) is None:
+            middle = self.robot.joint_positions.index_select(1, self.index).nan_to_num()
         self.robot.control(position=(middle + self.scale * action).clamp(*self.limits), joints=self.joints)
 
 
@@ -62,7 +63,7 @@ class Reach(Drive):
             turn = quaternions.from_rotation_vector(self.turn_stride * action[:, 3:])
             orientation = quaternions.multiply(turn, present.nan_to_num(0.5))
         targets = self.robot.inverse_kinematics(self.link, position, orientation)
-        self.robot.control(position=targets[:, self.index], joints=self.joints)
+        self.robot.control(position=targets.index_select(1, self.index), joints=self.joints)
 
 
 @dataclass

@@ -222,10 +222,11 @@ class Task:
         action = as_tensor(action, "action")
         if action.shape != (self.n_envs, self._required("n_actions")):
             raise InputError(f"action should have shape {(self.n_envs, self.n_actions)}, not {tuple(action.shape)}.")
-        self.act(action.nan_to_num().clamp(-1, 1))
+        finite = action.nan_to_num()
+        self.act(finite.clamp(-1, 1))
         self.sim.step(self.steps_per_action)
         self.steps = self.steps + 1
-        failed = self.sim.failed | ~action.isfinite().all(1)
+        failed = self.sim.failed | (action != finite).any(1)
         if self._requires_grad and not has_atoms(self.sim.scene.entities):
             _cut_off(self.sim, failed)
         reward, terminated = self._each("reward").masked_fill(failed, 0), failed | self._each("lost").bool()
