@@ -169,6 +169,18 @@ def test_inverse_kinematics_keeps_to_a_mimic_and_its_limits(curling, angle, reac
     assert found[0].tolist() == pytest.approx([reached, 0.1 + 2 * reached], abs=1e-3)
 
 
+@pytest.mark.parametrize("frame", ["tip", "wrist"], ids=["mimic", "site"])
+def test_the_gradient_of_inverse_kinematics_follows_the_target_and_not_the_start(curling, pair, frame):
+    arm = build({"arm": curling if frame == "tip" else pair["arm"]}, 2, requires_grad=True)["arm"]
+    lead = arm.joint_limits.new_tensor([[0.2], [0.3]]).requires_grad_()
+    arm.set_joint_positions(lead, joints=0)
+    target = [x.detach() for x in arm.link_pose(frame)]
+    moved = arm.inverse_kinematics(frame, *arm.link_pose(frame))[:, 0].sum()
+    held = arm.inverse_kinematics(frame, *target)[:, 0].sum()
+    assert torch.autograd.grad(moved, lead)[0].flatten().tolist() == pytest.approx([1, 1], abs=1e-4)
+    assert torch.autograd.grad(held, lead)[0].flatten().tolist() == pytest.approx([0, 0], abs=1e-4)
+
+
 def standing_dog(data, depth=0.0):
     legs = [f"{end}{side}" for end in "FR" for side in "LR"]
     stance = {f"{leg}_{joint}_joint": q for leg in legs for joint, q in (("thigh", 0.8), ("calf", -1.5))}
