@@ -16,7 +16,7 @@ from pliant._trace.arguments import Layout
 from pliant._trace.rules import RULES
 from pliant._trace.statements import MEMORY_WRITES, Block
 from pliant._trace.trace import Trace
-from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of
+from pliant._trace.values import COMPARISONS, Scalar, Value, convert, kind_of, split_constant
 
 _LLVM_TYPES = {ti.i32: "i32", ti.i64: "i64", ti.f32: "float", ti.f64: "double"}
 _ACCESSES = ("load", *MEMORY_WRITES, "prefetch")
@@ -177,6 +177,11 @@ class Emitter:
 
     def _access_shared(self, statement: Value) -> None:
         op, (buffer, address, _, *values) = statement.op, statement.args
+        base, constant = split_constant(address)
+        is_masked_sum = (op, buffer.kind, statement.detail.hint) == ("atomic_add", "int", "masked")
+        if is_masked_sum and base is not None and base.op == "add":
+            parts = [self._named(self._operand(x)) for x in (*base.args, constant, values[0])]
+            return self._call("int", "add_shared", self.expressions[buffer], *parts)
         indices = self._group(self._operand(address))
         place = self._checked(self.builder.expr_subscript(self.expressions[buffer], indices, self.where))
         value = self._operand(values[0], buffer.kind) if values else None

@@ -333,3 +333,20 @@ define weak_odr void @double_argument(i32* %offset, double* %value) alwaysinline
   store double %given, double* %value
   ret void
 }
+
+; For the hint "masked". An instruction adds three parts of an address for nothing: a lane's own, one that is common to
+; the warp, and a constant. The mask keeps the driver from merging the shift into an instruction for each lane.
+define weak_odr void @i32_add_shared(i32* %array, i32* %own, i32* %common, i32* %constant, i32* %value) alwaysinline {
+  %i = load i32, i32* %own
+  %j = load i32, i32* %common
+  %k = load i32, i32* %constant
+  %first = getelementptr inbounds i32, i32* %array, i32 %i
+  %bytes = call i32 asm "{ shl.b32 $0, $1, 2; and.b32 $0, $0, 0xFFFFF; }", "=r,r"(i32 %j) readnone nounwind willreturn
+  %raw = bitcast i32* %first to i8*
+  %moved = getelementptr inbounds i8, i8* %raw, i32 %bytes
+  %second = bitcast i8* %moved to i32*
+  %place = getelementptr inbounds i32, i32* %second, i32 %k
+  %new = load i32, i32* %value
+  %old = atomicrmw add i32* %place, i32 %new monotonic
+  ret void
+}
