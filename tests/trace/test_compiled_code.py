@@ -36,7 +36,7 @@ def entry(folder, body=None, dtype=torch.float32, capability=(9, 0), **options):
 
 def test_whatever_changes_the_code_misses(tmp_path):
     entry(tmp_path).write(b"code")
-    assert entry(tmp_path).read() == b"code"
+    assert entry(tmp_path).read() == entry(tmp_path, print_ir_dbg_info=True).read() == b"code"
     changes = [{"constant": True}, {"lanes": 64}, {"nested": True}]
     others = [{"body": partial(scaling, 2.0, **change)} for change in changes]
     others += [{"body": partial(scaling, 2 + 1e-15)}, {"dtype": torch.float64}, {"capability": (8, 6)}]

@@ -20,6 +20,7 @@ from pliant._trace.trace import Trace
 from pliant._trace.values import Value
 
 _CHECKSUM = 64  # characters
+_IRRELEVANT = "_", "offline_cache", "cpu_", "print_"  # options; Taichi leaves one of the last uninitialised
 # All that lies between a trace and its code, as it was when it was imported.
 _SOURCES = sorted(path for pattern in ("*.py", "access/*.bc") for path in Path(__file__).parent.glob(pattern))
 _COMPILER = ti.__version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in _SOURCES)
@@ -29,7 +30,7 @@ class CachedCode:
     """The entry of a trace or a recipe, for Taichi's `config` as it is now and a description of the `processor`."""
 
     def __init__(self, name: str, source: Trace | str, config: Any, processor: tuple[Any, ...]) -> None:
-        names = (option for option in dir(config) if not option.startswith(("_", "offline_cache", "cpu_")))
+        names = (option for option in dir(config) if not option.startswith(_IRRELEVANT))
         options = [(option, str(getattr(config, option))) for option in names]
         described = source if isinstance(source, str) else _described(source)
         key = _checksum(repr((name, options, processor, _COMPILER, described)).encode())
