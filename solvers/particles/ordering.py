@@ -17,6 +17,7 @@ _SIDE = 16  # cells; more than a window
 _LOOK_EVERY = 4  # steps
 # The share of particles that may miss their window. The first sort waits longer, as each step then copies the state.
 _TOLERATED, _TOLERATED_LATER = 0.04, 0.015
+_STALE_AFTER, _TOLERATED_STALE = 16, 0.001  # steps; by then even a few show that windows have grown
 _AT_ONCE = 4  # of a particle's numbers, so that a GPU waits for memory less often
 
 
@@ -58,7 +59,7 @@ class Sorter:
 
     def __init__(self, packing: Packing) -> None:
         device = runtime().device
-        self._packing, self._steps, self.has_sorted = packing, 0, False
+        self._packing, self._steps, self._sorted_at, self.has_sorted = packing, 0, 0, False
         self._share = torch.zeros((), dtype=torch.float32, device="cpu", pin_memory=device.type == "cuda")
         self._numbers = self._slots = torch.zeros(1, dtype=torch.int32, device=device)
         self._copy = self._tiles = torch.empty(0)  # made at the first sort, which most scenes never need
@@ -88,9 +89,14 @@ class Sorter:
         if self._steps % _LOOK_EVERY == 1:
             used = self._packing.state.view(state, "used").sum(1)
             self._share.copy_((stragglers / (substeps * used).clamp(min=1)).mean(), non_blocking=True)
-        is_due = self._steps % _LOOK_EVERY == 0 and self._share > (_TOLERATED_LATER if self.has_sorted else _TOLERATED)
+        is_due = self._steps % _LOOK_EVERY == 0 and self._share > self._tolerated()
         if is_due and (self._copy.numel() or free_bytes() > 2 * state.nbytes):  # unsorted, results are the same
             self.sort(state)
+
+    def _tolerated(self) -> float:
+        if not self.has_sorted:
+            return _TOLERATED
+        return _TOLERATED_LATER if self._steps - self._sorted_at < _STALE_AFTER else _TOLERATED_STALE
 
     def sort(self, state: torch.Tensor) -> None:
         packing, world = self._packing, self._packing.model.world
@@ -107,7 +113,7 @@ class Sorter:
         slots = torch.empty_like(numbers).scatter_(1, numbers.long(), in_order.expand_as(numbers))
         if not self._copy.numel():
             self._tiles, self._copy = numbers.new_tensor(_tiles(packing)), torch.zeros_like(state)
-        self._numbers, self._slots, self.has_sorted = numbers, slots, True
+        self._numbers, self._slots, self._sorted_at, self.has_sorted = numbers, slots, self._steps, True
 
     def _moved(self, source: torch.Tensor, target: torch.Tensor, origins: torch.Tensor) -> torch.Tensor:
         for rest in slice(self._packing.particles_start), slice(self._packing.cloth_start, None):
