@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
-from pliant._trace.maths import array, minimum
+from pliant._trace import Kernel, Scalar, frozen, independent, loop, parallel, when
+from pliant._trace.maths import array, minimum, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import inverse_kinematics
 from pliant.solvers.rigid.geared_joints import GearedUnknowns
 from pliant.solvers.rigid.inverse_kinematics import Unknowns
+from pliant.solvers.runtime.team import Team
 from pliant.solvers.stepping import stages
 from pliant.solvers.stepping.binding import Program
 from pliant.solvers.stepping.launches import Launches, kernel_of
@@ -57,20 +58,36 @@ def _running(env: Env) -> Scalar:
 
 
 def _advance(threads: Threads) -> None:
-    """Any run of a step's stages in one launch: the opening if `opens`, substeps `first` to `last`, and the closing."""
+    """A step in one launch; or its stages from `first` to before `last`, where 0 is the opening and 1 a first substep.
+
+    For an adjoint it `keeps` the step's scratch, and in `output` the batch's state after each stage.
+    """
     features, arguments = threads.features, threads.arguments
-    is_part = (arguments["opens"] == 0) | (arguments["closes"] == 0)  # for an adjoint, which reads a step's scratch
-    for env, team in threads.each_environment(fast_scratch=True, keeps_scratch=is_part):
-        with when(arguments["opens"]):
+    first, last, keeps = arguments["first"], arguments["last"], arguments["keeps"] != 0
+    for env, team in threads.each_environment(fast_scratch=True, keeps_scratch=keeps):
+        with when(first == 0):
             threads.run_in_team(env, team, forward([stages.BEGIN]))
             team.sync()
             with when(_running(env)):
                 threads.run_in_team(env, team, forward(stages.opening(features)))
             team.sync()
-        for _ in loop(arguments["first"], minimum(arguments["last"], env.plan.substeps[()])):
-            threads.run_in_team(env, team, forward([*stages.substep(features), *stages.grid_reset(features)]))
+        substeps = env.plan.substeps[()]
+        for stage in loop(first, where(keeps, last, minimum(last, substeps + 1))):
+            with when((stage > 0) & (stage <= substeps)):
+                threads.run_in_team(env, team, forward([*stages.substep(features), *stages.grid_reset(features)]))
+            with when(keeps):
+                _keep_state(env, team, arguments, stage - first)
         with when((arguments["closes"] != 0) & _running(env)):
             threads.run_in_team(env, team, forward(stages.closing(features)))
+
+
+def _keep_state(env: Env, team: Team, arguments: dict[str, Any], frame: Scalar) -> None:
+    state, size = env.before.memory, env.count("state_size")
+    kept = arguments["output"].at(frame * arguments["n_envs"] * size + state.offset)
+    team.sync()
+    for place in team.each(size) if team.lanes > 1 else independent(size):
+        kept[place] = state[place]
+    team.sync()
 
 
 def _opening(threads: Threads) -> None:

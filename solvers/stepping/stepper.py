@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pliant._errors import InputError
+from pliant._trace.memory import MAX_ELEMENTS
 from pliant.solvers.model.features import Features
 from pliant.solvers.model.packing import Packing
 from pliant.solvers.model.records import MAX_SUBSTEPS
@@ -88,24 +89,37 @@ class Stepper:
         if self._sorter:
             self._sorter.after_step(state, self.planned("stragglers"), self.planned("substeps"))
 
-    def _advance(
-        self, state: torch.Tensor, settings: torch.Tensor, frames: list[torch.Tensor] | None = None, substeps: int = 0
-    ) -> None:
-        """Adds to `frames` the state after the opening, and after each of the `substeps`."""
+    def _advance(self, state: torch.Tensor, settings: torch.Tensor, replayed: int | None = None) -> list[torch.Tensor]:
+        """Given the most substeps of a step that is `replayed`, returns the state after its opening and after each."""
         sorter = self._sorter if self._sorter and self._sorter.has_sorted else None
         working = sorter.sorted_copy(state) if sorter else state
         run = partial(self._launch, state=working, settings=settings, is_sorted=int(sorter is not None))
-
-        def between() -> None:
-            if frames is not None:
-                frames.append(sorter.unsort(working, state.clone()) if sorter else state.clone())
-
-        if self.schedule.chunked or frames is not None:
-            self._in_stages(run, between, substeps)
-        else:
-            run("advance", opens=1, first=0, last=MAX_SUBSTEPS, closes=1)
+        frames = (self._in_stages if self.schedule.chunked else self._at_once)(run, working, replayed)
         if sorter:
+            for frame in frames:
+                frame.copy_(sorter.unsort(frame, state.clone()))
             sorter.unsort(working, state)
+        return frames
+
+    def _at_once(self, run: Callable[..., None], state: torch.Tensor, replayed: int | None) -> list[torch.Tensor]:
+        if replayed is None:
+            run("advance", first=0, last=MAX_SUBSTEPS + 1, closes=1, keeps=0)
+            return []
+        frames, most = state.new_empty(replayed + 1, *state.shape), MAX_ELEMENTS // state.numel()
+        for first in range(0, len(frames), most):
+            last = min(first + most, len(frames))
+            run("advance", first=first, last=last, closes=int(last == len(frames)), keeps=1, output=frames[first:last])
+        return list(frames)
+
+    def _in_stages(self, run: Callable[..., None], state: torch.Tensor, replayed: int | None) -> list[torch.Tensor]:
+        run("opening", first=0)
+        frames = [] if replayed is None else [state.clone()]
+        for index in range(replayed or self.packing.model.world.substeps or int(self.planned("substeps").max())):
+            # Where all take as many substeps, a launch need not know which it is, and a GPU is told nothing new.
+            run("substep", first=index * self.packing.features.automatic_substeps)
+            frames += [] if replayed is None else [state.clone()]
+        run("closing", first=0)
+        return frames
 
     def _advance_with_enough_pages(self, state: torch.Tensor, settings: torch.Tensor) -> None:
         """A step for which a sparse grid's pool was too small is taken again. So this waits for the device."""
@@ -137,15 +151,15 @@ class Stepper:
             self._sorter.reset()
 
     def step_backward(
-        self, state: torch.Tensor, settings: torch.Tensor, state_adjoint: torch.Tensor, substeps: int = 0
+        self, state: torch.Tensor, settings: torch.Tensor, state_adjoint: torch.Tensor, substeps: int
     ) -> torch.Tensor:
         """Carries `state_adjoint` back, in place, through the step that began at `state`. Returns the settings'.
 
-        Given the most `substeps` that an environment took, it need not ask the device.
+        `substeps` is the most that an environment took.
         """
         self.forget_order()
-        frames, working, settings_adjoint = [state], state.clone(), self._settings_adjoint(settings)
-        self._advance(working, settings, frames, substeps)
+        working, settings_adjoint = state.clone(), self._settings_adjoint(settings)
+        frames = [state, *self._advance(working, settings, substeps), working]
         adjoints = {"settings": settings, "state_adjoint": state_adjoint, "settings_adjoint": settings_adjoint}
         arguments = self.all_tensors | adjoints
 
@@ -153,7 +167,6 @@ class Stepper:
             after = frames.pop()
             self._adjoint(name)(**arguments, n_envs=self.n_envs, before=frames[-1], after=after, **more)
 
-        frames.append(working)
         reverse("closing")
         for index in reversed(range(len(frames) - 2)):
             reverse("substep", first=index)
@@ -209,22 +222,6 @@ class Stepper:
     def _launch(self, name: str, is_sorted: int = 0, **arguments: Any) -> None:
         order = self._sorter.order if self._sorter else {}
         self._forward(name)(n_envs=self.n_envs, is_sorted=is_sorted, **order, **(self.tensors | arguments))
-
-    def _in_stages(self, start: Callable[..., None], between: Callable[[], None], substeps: int) -> None:
-        def run(name: str, first: int = 0) -> None:
-            if self.schedule.chunked:
-                # Where all take as many substeps, a launch need not know which it is, and a GPU is told nothing new.
-                start(name, first=first * self.packing.features.automatic_substeps)
-            else:
-                part = {"opens": int(name == "opening"), "last": (first + 1) * (name == "substep")}
-                start("advance", first=first, closes=int(name == "closing"), **part)
-
-        run("opening")
-        between()
-        for index in range(substeps or self.packing.model.world.substeps or int(self.planned("substeps").max())):
-            run("substep", index)
-            between()
-        run("closing")
 
 
 def _kernel(program: Program, planned: Callable[[str], torch.Tensor], name: str) -> Callable[..., None]:

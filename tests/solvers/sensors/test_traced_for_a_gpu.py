@@ -46,5 +46,5 @@ def test_the_verifier_accepts_the_kernels(tmp_path, monkeypatch, kind, chunked):
     reading = stepper.read("gauges", state, settings)
     if chunked:
         stepper.read_backward("gauges", state, settings, reading)
-        stepper.step_backward(state, settings, state.clone())
+        stepper.step_backward(state, settings, state.clone(), 1)
     assert {kernel.name for kernel in traced} >= {"gauges", "substep" if chunked else "advance"}

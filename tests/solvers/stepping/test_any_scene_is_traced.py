@@ -56,5 +56,5 @@ def test_the_verifier_accepts_a_scenes_kernels(seed, monkeypatch):
         if gradient:
             stepper.read_backward(name, state, settings, reading)
     if gradient:
-        stepper.step_backward(state, settings, state.clone())
+        stepper.step_backward(state, settings, state.clone(), 1)
     assert "kinematics" in traced and traced & {"advance", "substep"}

@@ -10,7 +10,7 @@ import pliant
 from pliant._trace import trace as tracer
 from pliant.materials import deformation
 from pliant.solvers.model.phases import ParticlePhase
-from pliant.solvers.stepping import kernels, stages
+from pliant.solvers.stepping import kernels, stages, stepper
 
 SCHEDULES = ["per_environment", "chunked"]
 MATERIALS = {
@@ -224,3 +224,35 @@ def test_there_is_one_grid_and_no_gradient_buffer():
     tensors = sim._batch.stepper.all_tensors
     assert tensors["grid_values"].numel() == 4 * np.prod(sim.info()["grid_nodes"])
     assert not [name for name in tensors if "adjoint" in name]
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_a_replay_too_large_for_one_launch_gives_the_same_gradient(monkeypatch, at_once):
+    """The environments take different numbers of substeps."""
+    sim = scene({"body": soft(box(0.03), [0, 0, 0.016], velocity=[1, 0, -0.5])})
+    sim = sim.build(2, requires_grad=True, schedule="per_environment")
+
+    def gradient():
+        sim.reset()
+        modulus = torch.tensor([1e5, 6e5], device=sim.device, requires_grad=True)
+        sim["body"].set_material(youngs_modulus=modulus)
+        sim.step(4)
+        return torch.autograd.grad(sim["body"].velocities.square().sum(), modulus)[0]
+
+    expected, (fewer, more) = gradient(), sim._batch.stepper.planned("substeps").tolist()
+    monkeypatch.setattr(stepper, "MAX_ELEMENTS", at_once * sim._batch.state.numel())
+    assert expected.all() and more > max(fewer, at_once)
+    torch.testing.assert_close(gradient(), expected, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize(("share", "sorts"), [(0.0, 0), (0.005, 2), (0.02, 8)])
+def test_particles_are_sorted_again_sooner_as_more_miss_their_windows(monkeypatch, share, sorts):
+    batch = scene({"body": soft(box(0.06), [0, 0, 0.04])}).build(schedule="chunked")._batch
+    sorter, calls = batch.stepper._sorter, []
+    sorter.sort(batch.state)
+    monkeypatch.setattr(sorter, "sort", lambda state, sort=sorter.sort: calls.append(sort(state)))
+    used = batch.packing.state.view(batch.state, "used").sum(1)
+    for _ in range(32):
+        sorter.after_step(batch.state, share * used, torch.ones_like(used))
+        float(used)  # waits for the device
+    assert len(calls) == sorts
