@@ -31,6 +31,7 @@ def _contain(dtype: torch.dtype, rows: tuple[str, ...], buffers: tuple[str, ...]
     guilty, broken, any_broken = (given["flags"].at(k * n_envs) for k in range(3))
 
     def entries(names: tuple[str, ...], wanted: Callable[[], Scalar]) -> Iterator[tuple[str, Scalar]]:
+        """A parallel loop through several arrays at once, if `wanted` is 1."""
         counts = [given[f"{name}_count"] for name in names]
         for index in launch.each(lambda: reduce(maximum, counts) * wanted(), gpu_teams=512):
             for name, count in zip(names, counts, strict=True):
@@ -44,13 +45,15 @@ def _contain(dtype: torch.dtype, rows: tuple[str, ...], buffers: tuple[str, ...]
         with when(launch.non_finite(given[name][index], dtype)):
             broken[env(name, index)] = any_broken[0] = 1
     for name, index in entries(("gradient", *rows, *buffers), lambda: any_broken[0]):
-        if name == "gradient":
+        if name in buffers:
+            given[name][index] = 0
+        elif name in rows:
+            with when(broken[env(name, index)] != 0):
+                given[name][index] = 0
+        else:
             x = given[name][index]
             with when(launch.non_finite(x, dtype) | (x != 0)):
                 guilty[env(name, index)] = broken[env(name, index)]
-        else:
-            with when(name in buffers or broken[env(name, index)] != 0):
-                given[name][index] = 0
 
 
 class GradientWatch:

@@ -114,18 +114,19 @@ class Placement:
         return (firsts[:, None] + np.arange(self._length(array))).reshape(shape)
 
     def view(self, rows: torch.Tensor, array: str) -> torch.Tensor:
-        """One array of each row, without a copy: shape (rows, *shape). A row's numbers must be adjacent."""
-        start, strides = self._places[array]
+        """One array of each row, without a copy: shape (rows, *shape)."""
+        start, strides, end = self._places[array]
+        assert end <= rows.shape[1] and (rows.stride(1) == 1 or end <= 1), "these are not such rows"
         shape = rows.shape[0], *self.shapes[array]
         return rows.as_strided(shape, (rows.stride(0), *strides), int(rows.storage_offset()) + start)
 
-    def _place(self, array: str) -> tuple[int, list[int]]:
-        """Its start in a row, and its strides."""
+    def _place(self, array: str) -> tuple[int, list[int], int]:
+        """Its start in a row, its strides, and the end of its group."""
         (key, column), shape = self._layout.homes[array], self.shapes[array]
         strides, group = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], self._layout.groups[key]
         if len(group.counts) == 1:
             strides[0] = group.width
-        return self._starts[key] + column, strides
+        return self._starts[key] + column, strides, self._starts[key] + self.lengths[key]
 
     def _length(self, array: str) -> int:
         return math.prod(self.shapes[array][len(self._layout.groups[self._layout.homes[array][0]].counts) :])

@@ -15,6 +15,7 @@ from pliant.solvers.stepping.threads import Threads
 
 Gate = Callable[[dict[str, Any], Env], Scalar]  # from the kernel's arguments, whether an environment takes part
 Place = tuple[Any, ...]  # a kernel's name; and for a piece of one, its number at each depth
+_FADING = 0.875  # of the rounds that are expected, each time that they were enough
 
 
 def kernel_of(program: Program, place: Place, body: Callable[..., None]) -> Kernel:
@@ -74,7 +75,8 @@ class _Rounds:
             self.body(is_set, done, **arguments)
             if done >= expected and not is_set(self._loop.flag):
                 break
-        self._expected[outer_round] = done if done > expected else done * 7 // 8
+        is_exact = done > expected  # otherwise the loop may have ended sooner
+        self._expected[outer_round] = done if is_exact else int(done * _FADING)
 
 
 def _goes_on(gate: Gate, loop: Loop, arguments: dict[str, Any], env: Env) -> Scalar:

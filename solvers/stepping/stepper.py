@@ -113,11 +113,15 @@ class Stepper:
 
     def _in_stages(self, run: Callable[..., None], state: torch.Tensor, replayed: int | None) -> list[torch.Tensor]:
         run("opening", first=0)
-        frames = [] if replayed is None else [state.clone()]
-        for index in range(replayed or self.packing.model.world.substeps or int(self.planned("substeps").max())):
+        if replayed is None:
+            frames, count = [], self.packing.model.world.substeps or int(self.planned("substeps").max())
+        else:
+            frames, count = [state.clone()], replayed
+        for index in range(count):
             # Where all take as many substeps, a launch need not know which it is, and a GPU is told nothing new.
             run("substep", first=index * self.packing.features.automatic_substeps)
-            frames += [] if replayed is None else [state.clone()]
+            if frames:
+                frames.append(state.clone())
         run("closing", first=0)
         return frames
 

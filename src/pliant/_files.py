@@ -2,12 +2,15 @@
 
 import codecs
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pliant._errors import InputError
+
+IMPORTED_AT = time.time()  # before any physics was, so source that is newer may not be what runs
 
 PathLike = str | os.PathLike[str]
 

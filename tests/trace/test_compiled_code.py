@@ -164,3 +164,13 @@ def test_the_switch_stops_every_loop():
         given = {"x": torch.tensor([1.0] * 3 + [0] * 6), "y": torch.zeros(6)}
         Interpreter(ptx.with_switch(trace(body, given))).run(given | {"": goes})
         assert given["x"][3:].tolist() == expected and given["y"].any() == goes
+
+
+def test_a_recipe_finds_only_code_for_the_same_types(tmp_path, device):
+    def launch(factor, dtype):
+        x, y = torch.ones(3, dtype=dtype, device=device), torch.zeros(6, dtype=dtype, device=device)
+        Kernel("known", partial(scaling, factor, lanes=1), recipe=lambda: "the same")(x=x, y=y, count=3, shift=0.5)
+        return float(y[1])
+
+    with program.changed(program.current().config(), {"offline_cache_file_path": str(tmp_path)}):
+        assert [launch(2.0, torch.float32), launch(3.0, torch.float32), launch(3.0, torch.float64)] == [2.5, 2.5, 3.5]

@@ -10,7 +10,7 @@ from pliant._trace.arguments import Field
 class Compiled:
     """Attributes:
     code: PTX, or a CPU's object file.
-    fields: The arguments that it uses, and then one that the launch adds.
+    fields: The arguments that it uses, and then `ptx.GOES` or `cpu_memory.TEAM_MEMORY`.
     loops: For each top-level loop: its threads, those of a block, and the bytes of shared memory to give a block.
     team_bytes: On a CPU, what the shared arrays of all teams take.
     """
@@ -19,6 +19,11 @@ class Compiled:
     fields: list[Field]
     loops: list[tuple[int, int, int]]
     team_bytes: int = 0
+
+    @property
+    def arguments(self) -> list[str]:
+        """The names of those that the caller gives."""
+        return [name for name, *_ in self.fields[:-1]]
 
     def to_bytes(self) -> bytes:
         return json.dumps([self.fields, self.loops, self.team_bytes]).encode() + b"\n" + self.code

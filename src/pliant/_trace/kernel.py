@@ -97,20 +97,26 @@ class Kernel:
         """Takes the code that is cached for its recipe; or else that for its trace; or else compiles it."""
         processor = torch.cuda.get_device_capability(0) if self._on_gpu else _cpu().processor()
         entry = partial(CachedCode, f"{self._compiled_name}{self._by_value}", config=config, processor=processor)
-        recipe, stored, missed = self._recipe(), None, []
-        if recipe and not (stored := (by_recipe := entry(f"{recipe}{types_of(arguments)}")).read()):
-            missed.append(by_recipe)
-        if not stored:
-            traced = trace(self.body, arguments)
-            if not (stored := (by_trace := entry(traced)).read()):
-                missed.append(by_trace)
-                with program.changed(config, {"offline_cache": False}):
-                    stored = (self._compile_for_gpu if self._on_gpu else self._compile_for_cpu)(traced).to_bytes()
-        compiled = Compiled.from_bytes(stored)
-        self._used = [name for name, *_ in compiled.fields[:-1]]
+        recipe = self._recipe()
+        by_recipe = entry(f"{recipe}{types_of(arguments)}") if recipe else None
+        if by_recipe and (stored := by_recipe.read()):
+            return self._use(Compiled.from_bytes(stored), config)
+
+        traced = trace(self.body, arguments)
+        by_trace = entry(traced)
+        if stored := by_trace.read():
+            self._use(Compiled.from_bytes(stored), config)
+        else:
+            with program.changed(config, {"offline_cache": False}):
+                compiled = self._compile_for_gpu(traced) if self._on_gpu else self._compile_for_cpu(traced)
+            self._use(compiled, config)
+            by_trace.write(stored := compiled.to_bytes())  # now that it is known to load
+        if by_recipe:
+            by_recipe.write(stored)
+
+    def _use(self, compiled: Compiled, config: Any) -> None:
+        self._used = compiled.arguments
         self._launch = ptx.launcher(compiled, config) if self._on_gpu else _cpu().Module(compiled).launch
-        for missing in missed:  # now that it is known to load
-            missing.write(stored)
 
     def _compile_for_cpu(self, traced: Trace) -> Compiled:
         parameters = [*traced.parameters, TEAM_MEMORY]

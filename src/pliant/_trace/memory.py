@@ -25,7 +25,7 @@ class Memory:
         contended: Other items of a loop may write what is read, so the load must stay where it is.
         hint: For a GPU. "streamed" elements are the first to leave its caches. "aligned" promises that the part of each
             index which is not a constant is a multiple of 4, so that four neighbours move at once. In shared memory,
-            "masked" promises that each index is made of masked integers, and so needs no bound.
+            "masked" promises that each index is a sum of integers that are masked to below 2**18.
     """
 
     buffer: Value

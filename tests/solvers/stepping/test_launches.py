@@ -1,5 +1,8 @@
 """The host's rounds of a loop that all teams share."""
 
+import torch
+from scenery import WATER, box, scene, soft
+
 from pliant.solvers.model.phases import Loop
 from pliant.solvers.stepping.launches import _Rounds
 
@@ -33,3 +36,23 @@ def test_a_loop_always_reaches_its_end_or_its_limit_and_spare_rounds_fade():
     launched, _ = go_round(needs)
     assert all(min(need, 100) <= count <= 100 for need, count in zip(needs, launched, strict=True))
     assert launched[-1] == 1
+
+
+def test_spare_rounds_change_no_bit(monkeypatch):
+    sim, run = scene({"water": soft(box(0.05), [0, 0, 0.025], WATER, velocity=[1, 0, -1])}), _Rounds.run
+    sim = sim.build(schedule="chunked")
+
+    def end():
+        sim.reset()
+        sim.step(3)
+        return sim._batch.state.clone()
+
+    def run_all(rounds, is_set, outer_round, arguments):
+        rounds._expected[outer_round] = 60
+        run(rounds, is_set, outer_round, arguments)
+        rounds._expected.clear()
+        calls.append(1)
+
+    expected, calls = end(), []
+    monkeypatch.setattr(_Rounds, "run", run_all)
+    assert torch.equal(end(), expected) and (calls or sim.device.type == "cuda")  # where so little stays in a team
