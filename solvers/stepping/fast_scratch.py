@@ -37,7 +37,8 @@ def with_fast_scratch(schedule: Schedule, packing: Packing) -> Schedule:
             if used + (needed := sum(lengths.get(group, 0) for group in wanted)) > room:
                 break
             groups, used = groups | wanted, used + needed
-    size = room // 2 if not features.deformable and used <= room // 2 else room  # the rest then serves as a cache
+    is_crowded = not features.deformable and schedule.residents == 4  # and then the rest had better serve as a cache
+    size = room // 2 if is_crowded and used <= room // 2 else room
     return replace(schedule, fast_groups=frozenset(groups), fast_size=size if groups else 0)
 
 

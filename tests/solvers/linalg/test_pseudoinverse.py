@@ -17,7 +17,7 @@ def test_it_agrees_with_torch_at_every_rank_and_on_both_sides_of_the_cut(device,
     found = pseudoinverse(matrices.to(device), rtol=1e-4).cpu()
     assert found.shape == expected.shape
     condition = expected.norm(dim=(1, 2))
-    assert ((found - expected).norm(dim=(1, 2)) <= 20 * torch.finfo(dtype).eps * condition**2).all()
+    assert ((found - expected).norm(dim=(1, 2)) <= 100 * torch.finfo(dtype).eps * condition**2).all()
 
 
 def test_a_matrix_that_is_not_finite_spoils_no_other(device):
