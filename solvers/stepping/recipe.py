@@ -66,11 +66,11 @@ def _source_checksum() -> str:
 
 
 def _members(owner: Any) -> list[Any]:
-    """Of a module, and of the classes that it defines."""
+    """Of a module, and of the classes that it defines; but not the notes that Python keeps, such as `_fields_`."""
     return [
         (name, _members(value) if isinstance(value, type) and value.__module__ == owner.__name__ else _spelled(value))
         for name, value in list(vars(owner).items())
-        if isinstance(value, FunctionType) or not (name.startswith("__") or isinstance(value, ModuleType))
+        if isinstance(value, FunctionType) or not (name.endswith("_") or isinstance(value, ModuleType))
     ]
 
 

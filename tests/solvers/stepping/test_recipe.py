@@ -1,5 +1,6 @@
 """A later process finds a kernel's code without tracing, but never code that was made from something else."""
 
+import ctypes
 import functools
 import importlib
 import math
@@ -90,12 +91,19 @@ def own(*_):
     ids=["function", "wrapper", "partial", "cached", "class"],
 )
 def test_a_users_code_in_place_of_pliants_is_always_traced(monkeypatch, sand, stand_in):
+    assert recipe(sand, ("advance",))
     monkeypatch.setattr(flip, "gather", stand_in)
     assert recipe(sand, ("advance",)) is None
 
 
 def test_a_users_law_is_always_traced(sand):
     assert recipe(sand, ("advance",)) and recipe(program_of(Own(youngs_modulus=1e5)), ("advance",)) is None
+
+
+def test_an_array_type_that_another_package_made_first_is_no_users_code(monkeypatch, sand):
+    """ctypes shares them, and torch imports such a package wherever it finds one."""
+    monkeypatch.setattr(ctypes.c_uint * 3, "__module__", "pynvml")
+    assert recipe(sand, ("advance",))
 
 
 def test_without_its_source_pliant_always_traces(monkeypatch, sand):
