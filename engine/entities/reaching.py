@@ -55,9 +55,8 @@ class Reacher:
         state = batch.state.detach().clone()
         batch.packing.state.view(state, "q").copy_(found)
         reading = batch.stepper.read("kinematics", state, batch.settings.detach())
-        jacobian = scratch.view(reading, "jacobian")[:, link].mT
-        if self._site.is_offset:
-            jacobian = sites.jacobian(self._site, jacobian, scratch.view(reading, "pose")[:, link, 3:])
+        of_link = scratch.view(reading, "jacobian")[:, link].mT
+        jacobian = sites.jacobian(self._site, of_link, scratch.view(reading, "pose")[:, link, 3:])
         jacobian = jacobian[:, :rows, self._dofs.index].nan_to_num(0, 0, 0)
         gears = self._unit  # each joint's change, by its leader's
         if self._followers:

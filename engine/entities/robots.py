@@ -316,8 +316,7 @@ class Robot(Placed):
 
     def _frame_jacobian(self, name: str) -> torch.Tensor:
         site = self._frame(name)
-        of_link = self._jacobian(site.part)
-        return sites.jacobian(site, of_link, self._pose(site.part)[1]) if site.is_offset else of_link
+        return sites.jacobian(site, self._jacobian(site.part), self._pose(site.part)[1])
 
     def _group(self, joints: Chosen) -> _Group:
         if (key := as_key(joints, "joint")) not in self._groups:

@@ -20,6 +20,8 @@ def pose(site: Site, position: torch.Tensor, orientation: torch.Tensor) -> tuple
 
 def jacobian(site: Site, of_link: torch.Tensor, orientation: torch.Tensor) -> torch.Tensor:
     """Shape (E, 6, n): the site moves at v + ω × arm."""
+    if not site.is_offset:
+        return of_link
 
     def shifted(columns: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
         swing = quaternions.cross(columns[:, 3:].mT, _arm(site, turn)[:, None]).mT
