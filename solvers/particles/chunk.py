@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from copy import copy
 
-from pliant._trace import Scalar, Variable, independent, loop, when
+from pliant._trace import Scalar, Variable, loop, when
 from pliant._trace.maths import maximum, minimum, to_int, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.model.phases import Alertness
@@ -58,7 +58,7 @@ class Chunk:
 
     def active_items(self, team: Team) -> Iterator[Scalar]:
         """A run-time loop that shares the particles out among the lanes."""
-        for item in team.each(self.size) if team.lanes > 1 else independent(self.size):
+        for item in team.each_alike(self.size):
             with when(self.body.is_active(self.slot(item))):
                 yield item
 

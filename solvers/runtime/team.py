@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pliant._trace import Scalar, Variable, barrier, loop, of_lane, reconverge, when
+from pliant._trace import Scalar, Variable, barrier, independent, loop, of_lane, reconverge, when
 from pliant.solvers.runtime.warp import WARP, Warp
 
 
@@ -32,6 +32,10 @@ class Team:
                     yield place if count > 1 else 0
         else:
             yield from self.in_rounds(0, count, self.lanes, first_lane)
+
+    def each_alike(self, count: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
+        """As `each`, for items that are `independent`, so that a CPU may take several at once."""
+        return self.each(count, first_lane) if self.lanes > 1 else independent(count)
 
     def in_rounds(self, start: Scalar, stop: Scalar, step: Scalar, first_lane: int = 0) -> Iterator[Scalar]:
         """Each round gives the lanes neighbouring items, and begins `step` after the one before."""

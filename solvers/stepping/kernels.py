@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pliant._trace import Kernel, Scalar, frozen, independent, loop, parallel, when
+from pliant._trace import Kernel, Scalar, frozen, loop, parallel, when
 from pliant._trace.maths import array, minimum, where
 from pliant.solvers.model.environment import Env
 from pliant.solvers.rigid import inverse_kinematics
@@ -85,7 +85,7 @@ def _keep_state(env: Env, team: Team, arguments: dict[str, Any], frame: Scalar) 
     state, size = env.before.memory, env.count("state_size")
     kept = arguments["output"].at(frame * arguments["n_envs"] * size + state.offset)
     team.sync()
-    for place in team.each(size) if team.lanes > 1 else independent(size):
+    for place in team.each_alike(size):
         kept[place] = state[place]
     team.sync()
 

@@ -12,7 +12,6 @@ from pliant._trace import (
     Scalar,
     Variable,
     frozen,
-    independent,
     loop,
     repeat,
     shared_memory,
@@ -85,7 +84,7 @@ class Threads:
                 self._worker.run(env, step, phase, loop(chunks := Chunk.count(env)), chunks)
             elif isinstance(phase, Phase):
                 count = count_of(phase.items, env)
-                for item in independent(count) if phase.alike and team.lanes == 1 else team.each(count, first_lane):
+                for item in (team.each_alike if phase.alike else team.each)(count, first_lane):
                     if phase.prefetch and team.lanes > 1:
                         phase.prefetch(env, minimum(item + team.lanes, count - 1))
                     step.trace(partial(phase.run, env, item))
