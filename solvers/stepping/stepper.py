@@ -96,8 +96,8 @@ class Stepper:
         run = partial(self._launch, state=working, settings=settings, is_sorted=int(sorter is not None))
         frames = (self._in_stages if self.schedule.chunked else self._at_once)(run, working, replayed)
         if sorter:
-            for frame in frames:
-                frame.copy_(sorter.unsort(frame, state.clone()))
+            for frame in frames:  # each uses all the slots that the one before did
+                frame.copy_(sorter.unsort(frame, state))
             sorter.unsort(working, state)
         return frames
 
