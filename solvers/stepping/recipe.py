@@ -22,7 +22,6 @@ _PARTS = {  # of what wraps a function
     classmethod: ["__func__"],
     staticmethod: ["__func__"],
     MethodType: ["__func__"],
-    partial: ["func", "args"],
     type(cache(int)): ["__wrapped__"],
 }
 
@@ -88,6 +87,8 @@ def _spelled(value: Any) -> Any:
         return sorted(repr(_spelled(item)) for item in value)
     if isinstance(value, np.ndarray | np.generic):
         return _spelled(tuple(value.ravel().tolist()))
+    if isinstance(value, partial):
+        return _spelled((value.func, value.args, *value.keywords.items()))
     parts = [field.name for field in fields(value)] if is_dataclass(value) else _PARTS.get(type(value), [])
     return _spelled((type(value), *(getattr(value, name) for name in parts)))
 

@@ -68,6 +68,7 @@ def test_programs_and_constants_that_differ_have_their_own_recipes(monkeypatch, 
     found.append(recipe(replace(sand, schedule=replace(sand.schedule, teams=7)), ("advance",)))
     found.append(recipe(replace(sand, features=replace(sand.features, sparse=True)), ("advance",)))
     changes = [(flip, "_MEMORY", x) for x in (0.04, np.float32(0.5), np.float32(0.25), np.ones(2), np.zeros(2))]
+    changes += [(flip, "gather", functools.partial(flip.gather, slot=slot)) for slot in (0, 1)]
     for change in *changes, (Sand, "flows", False), (flip, "residual", flip.gather):
         with monkeypatch.context() as patch:
             patch.setattr(*change)
